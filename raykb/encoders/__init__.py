@@ -1,0 +1,44 @@
+"""Frozen models that turn pictures into vectors."""
+
+import shutil
+import sys
+from typing import Protocol
+
+import numpy as np
+
+from raykb.encoders.fingerprint import DEFAULT, NONE, Fingerprint
+from raykb.images import Fit
+
+__all__ = ["DEFAULT", "NONE", "Encoder", "Fingerprint", "describe", "has_gpu", "load"]
+
+
+class Encoder(Protocol):
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        """uint8 [images, side, side, 3] to float32 [images, dimension], of unit length."""
+
+
+def describe(name: str, fit: Fit = "crop") -> Fingerprint:
+    """The fingerprint of an encoder by its name. Downloads the weights if they are not here yet."""
+    from raykb.encoders import models
+
+    return models.load(name, fit)[1]
+
+
+def has_gpu() -> bool:
+    # Asking torch costs seconds of start-up, which a machine without NVIDIA's driver is spared.
+    if "torch" not in sys.modules and not shutil.which("nvidia-smi"):
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def load(fingerprint: Fingerprint, threads: int | None = None) -> Encoder:
+    """The encoder with exactly this fingerprint, in the fastest runtime for this machine."""
+    if has_gpu():
+        from raykb.encoders.torch_runtime import TorchEncoder
+
+        return TorchEncoder(fingerprint, "cuda")
+    from raykb.encoders.onnx_runtime import OnnxEncoder
+
+    return OnnxEncoder(fingerprint, threads)

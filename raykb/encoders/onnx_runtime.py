@@ -1,0 +1,82 @@
+"""An encoder in ONNX Runtime, the fastest float32 runtime measured on a CPU.
+
+The model is converted once a machine and cached, so later processes never import torch for it.
+"""
+
+import contextlib
+import dataclasses
+import io
+import logging
+import os
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from raykb.encoders.fingerprint import Fingerprint
+from raykb.errors import RaykbError
+
+# Its official builds report to Microsoft unless this is set before the import.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import onnxruntime
+
+_BATCH = 8  # Larger batches fall out of the CPU's cache and are no faster.
+
+
+class OnnxEncoder:
+    def __init__(self, fingerprint: Fingerprint, threads: int | None = None) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads or 0
+        options.log_severity_level = 3
+        # Idle threads that spin would take the cores from decoding and search.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self._session = onnxruntime.InferenceSession(
+            _converted(fingerprint), options, providers=["CPUExecutionProvider"]
+        )
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        batches = (pixels[start : start + _BATCH] for start in range(0, len(pixels), _BATCH))
+        return np.concatenate([self._session.run(None, {"pixels": each})[0] for each in batches])
+
+
+def _converted(fingerprint: Fingerprint) -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "raykb"
+    folder = cache / dataclasses.replace(fingerprint, fit="crop").digest
+    if not folder.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=cache) as scratch:
+            if not folder.exists():
+                made = Path(scratch) / "model"
+                made.mkdir()
+                _convert(fingerprint, made / "model.onnx")
+                made.rename(folder)
+    return folder / "model.onnx"
+
+
+def _convert(fingerprint: Fingerprint, path: Path) -> None:
+    import torch
+
+    from raykb.encoders import models
+
+    model = models.load_checked(fingerprint)
+    example = torch.zeros(2, fingerprint.side, fingerprint.side, 3, dtype=torch.uint8)
+    for noisy in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(noisy).setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+            torch.onnx.export(
+                model,
+                (example,),
+                path,
+                input_names=["pixels"],
+                dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise RaykbError(
+            f"{fingerprint.name} does not convert to ONNX, so it runs only on a GPU. "
+            "Choose another encoder for this machine."
+        ) from error

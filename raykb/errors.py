@@ -1,0 +1,17 @@
+"""The errors that a user can act on. Each message names the cause and the way out."""
+
+
+class RaykbError(Exception):
+    """A mistake in a command, its input or its surroundings."""
+
+
+class UnusableError(RaykbError):
+    """One image or vector can't be used. The rest of the job goes on."""
+
+
+class StorageError(RaykbError):
+    """A file or object store failed, and kept failing."""
+
+
+class UnavailableError(RaykbError):
+    """The server can't answer now, but the same request may succeed later."""

@@ -1,0 +1,26 @@
+"""A sample's id: the first 128 bits of a SHA-256, in hexadecimal."""
+
+import hashlib
+from collections.abc import Iterable
+
+import numpy as np
+
+PACKED = np.dtype("S16")
+
+
+def of(*parts: bytes) -> str:
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:32]
+
+
+def pack(ids: Iterable[str]) -> np.ndarray:
+    """Ids in 16 bytes each, for indexes over a whole bank."""
+    return np.frombuffer(bytes.fromhex("".join(ids)), PACKED)
+
+
+def unpack(packed: bytes) -> str:
+    return packed.ljust(16, b"\0").hex()  # NumPy strips trailing zero bytes.
+
+
+def among(id_: str, sorted_ids: np.ndarray) -> bool:
+    position = sorted_ids.searchsorted(bytes.fromhex(id_))
+    return bool(position < len(sorted_ids)) and unpack(sorted_ids[position]) == id_

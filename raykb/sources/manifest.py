@@ -1,0 +1,135 @@
+"""A table that lists image files and their labels."""
+
+import contextlib
+import csv
+import functools
+import io
+import itertools
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from raykb import storage
+from raykb.errors import RaykbError
+from raykb.records import Location, Record
+from raykb.sources.columns import LABEL_NAMES, PATH_NAMES, Columns, matches, text
+from raykb.sources.listing import MISSING, Reading, file_record
+
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
+_SEPARATORS = ",\t;|"
+_TITLE_ROWS = 50
+
+Rows = Iterator[tuple[str, Mapping[str, Any]]]  # Each with its place in the file, for messages.
+
+
+def listing(file: storage.Entry, reading: Reading) -> Iterator[Record]:
+    data = storage.read(file.address)
+    try:
+        content = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise RaykbError(f"{file.address}, line {line}: not UTF-8. Save it as UTF-8.") from None
+    if not content.strip():
+        return
+    parse = _separated if storage.suffix(file.address) in (".csv", ".tsv") else _json_lines
+    header, rows = parse(file.address, content, reading)
+    yield from records(file.address, Columns.find(file.address, header, reading), rows)
+
+
+def records(source: str, columns: Columns, rows: Callable[[], Rows]) -> Iterator[Record]:
+    for _ in _locations(source, columns, rows()):
+        pass  # A bad row stops the run before any file is touched.
+    locations = _locations(source, columns, rows())
+    with ThreadPoolExecutor(16) as pool:
+        while batch := list(itertools.islice(locations, 1024)):
+            each = pool.map if storage.is_s3(batch[0].uri) else map
+            yield from each(_look_up, batch)
+
+
+def _locations(source: str, columns: Columns, rows: Rows) -> Iterator[Location]:
+    for where, row in rows:
+        path = text(row.get(columns.path or "")).strip()
+        if not path or "\0" in path:
+            raise RaykbError(
+                f"{columns.file}, {where}: there is no path. Fill it in or drop the row."
+            )
+        if "/" not in path:
+            path = path.replace("\\", "/")  # Written on Windows.
+        try:
+            uri = storage.resolve(path, os.path.dirname(columns.file))
+        except RaykbError as error:
+            raise RaykbError(f"{columns.file}, {where}: {error}") from None
+        yield Location(source, uri, label=columns.label_of(row, where), meta=columns.meta_of(row))
+
+
+def _look_up(location: Location) -> Record:
+    file = storage.find(location.uri)
+    if not file or file.is_folder:
+        return Record(location, error=MISSING)
+    return file_record(location.source, file, location.label, location.meta)
+
+
+def _cells(
+    file: str, content: str, separator: str, strict: bool
+) -> Iterator[tuple[int, list[str]]]:
+    lines = io.StringIO(content, newline=None)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    start = 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                yield start, [cell.strip() for cell in cells]
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise RaykbError(f"{file}, line {start}: {error}. Check its quotation marks.") from None
+
+
+def _separated(file: str, content: str, reading: Reading) -> tuple[list[str], Callable[[], Rows]]:
+    def fitness(candidate: tuple[str, int, list[str]]) -> tuple[int, int, int]:
+        _, line, cells = candidate
+        paths = matches(cells, PATH_NAMES, reading.path_column)
+        labels = matches(cells, LABEL_NAMES, reading.label_column)
+        return 2 * bool(paths) + bool(labels), min(len(cells), 2), -line
+
+    # The header is the first row that, with some separator, names the columns.
+    candidates = [
+        (separator, *row)
+        for separator in _SEPARATORS
+        for row in itertools.islice(_cells(file, content[:100_000], separator, False), _TITLE_ROWS)
+    ]
+    separator, header_line, header = max(candidates, key=fitness)
+
+    def rows() -> Rows:
+        for line, cells in _cells(file, content, separator, True):
+            if line <= header_line or cells == header:
+                continue
+            if any(cells[len(header) :]):
+                raise RaykbError(
+                    f"{file}, line {line}: more cells than the header has. "
+                    f"Put quotation marks around a value that holds {separator!r}."
+                )
+            yield f"line {line}", dict(itertools.zip_longest(header, cells[: len(header)]))
+
+    return header, rows
+
+
+def _json_lines(file: str, content: str, _: Reading) -> tuple[list[str], Callable[[], Rows]]:
+    # Numbers stay as they were written: 1.10 is not 1.1.
+    parse = functools.partial(json.loads, parse_int=str, parse_float=str, parse_constant=str)
+
+    def rows() -> Rows:
+        for number, line in enumerate(io.StringIO(content, newline=None), 1):
+            if not line.strip():
+                continue
+            row = None
+            with contextlib.suppress(json.JSONDecodeError):
+                row = parse(line)
+            if not isinstance(row, dict):
+                raise RaykbError(
+                    f"{file}, line {number}: JSON Lines needs one whole object a line."
+                )
+            yield f"line {number}", row
+
+    return list(dict.fromkeys(name for _, row in rows() for name in row)), rows

@@ -1,0 +1,212 @@
+"""Files by address: an absolute local path or s3://bucket/key."""
+
+import contextlib
+import os
+import posixpath
+import re
+import stat
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import pyarrow as pa
+from pyarrow import fs
+
+from raykb import s3
+from raykb.errors import RaykbError, StorageError
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 60.0
+_LASTING = re.compile(
+    "ACCESS_DENIED|AccessDenied|403 Forbidden|INVALID_ACCESS_KEY|SIGNATURE_DOES|NO_SUCH_BUCKET"
+    "|NoSuchBucket|not found|Not found|does not exist|Failed to get AWS credentials"
+)
+
+
+class Entry(NamedTuple):
+    address: str
+    is_folder: bool
+    size: int = 0
+    stamp: str = ""
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.address)
+
+
+def is_s3(address: str) -> bool:
+    return address.startswith("s3://")
+
+
+def bucket(address: str) -> str:
+    return address.split("/")[2]
+
+
+def suffix(address: str) -> str:
+    return os.path.splitext(address)[1].lower()
+
+
+def resolve(given: str | os.PathLike[str], folder: str = "") -> str:
+    """The one spelling of an address. A relative path starts from `folder`."""
+    address = os.fspath(given).removeprefix("file://")
+    if not address:
+        raise RaykbError("A path is empty. Name a file, a folder or s3://bucket/key.")
+    if is_s3(address):
+        if re.search("[@:]", bucket(address)):
+            raise RaykbError("Keep credentials out of s3:// addresses: use the AWS variables.")
+        return address.rstrip("/")
+    if scheme := re.match(r"([a-zA-Z][\w+.-]+)://", address):
+        raise RaykbError(
+            f"raykb opens local paths and s3://, not {scheme[1]}:// links. "
+            "Download the files first, for example with img2dataset, and name the copies."
+        )
+    if is_s3(folder) and not os.path.isabs(address):
+        return "s3://" + posixpath.normpath(f"{folder.removeprefix('s3://')}/{address}")
+    return os.path.abspath(os.path.join(folder, os.path.expanduser(address)))
+
+
+def patiently(address: str, action: Callable[[], T]) -> T:
+    """Runs an action on `address`, and again while an object store has passing trouble."""
+    deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.1
+    while True:
+        try:
+            return action()
+        except OSError as error:
+            passing = is_s3(address) and not _LASTING.search(str(error))
+            if not passing or time.monotonic() > deadline:
+                raise StorageError(f"Can't use {address}: {describe(error)}") from None
+        time.sleep(pause)
+        pause = min(2 * pause, 2.0)
+
+
+def describe(error: Exception) -> str:
+    """An I/O error in one line, without credentials or Lance's source positions."""
+    message = s3.without_credentials(str(error))
+    return " ".join(re.sub(r",? (location: )?/\S+\.rs:\d+:\d+", "", message).split())
+
+
+def _locate(address: str) -> tuple[fs.FileSystem, str]:
+    if is_s3(address):
+        return s3.filesystem(bucket(address)), address.removeprefix("s3://")
+    return fs.LocalFileSystem(), address
+
+
+def _s3_entry(info: fs.FileInfo) -> Entry:
+    address = "s3://" + info.path
+    if info.type == fs.FileType.Directory:
+        return Entry(address, True)
+    # Listings may give milliseconds where HEAD gives whole seconds.
+    return Entry(address, False, info.size, f"{info.size}-{info.mtime_ns // 10**9}")
+
+
+def _local_entry(path: str) -> Entry | None:
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if stat.S_ISDIR(status.st_mode):
+        return Entry(path, True)
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    return Entry(path, False, status.st_size, f"{status.st_size}-{status.st_mtime_ns}")
+
+
+def find(address: str) -> Entry | None:
+    def look() -> Entry | None:
+        if not is_s3(address):
+            return _local_entry(address)
+        filesystem, path = _locate(address)
+        info = filesystem.get_file_info(path)
+        return None if info.type == fs.FileType.NotFound else _s3_entry(info)
+
+    return patiently(address, look)
+
+
+def children(folder: str) -> list[Entry]:
+    """What a folder holds, without hidden entries, in the order of the addresses below it."""
+
+    def look() -> list[Entry]:
+        if not is_s3(folder):
+            paths = (os.path.join(folder, name) for name in os.listdir(folder))
+            return [entry for path in paths if (entry := _local_entry(path))]
+        filesystem, path = _locate(folder)
+        return [_s3_entry(info) for info in filesystem.get_file_info(fs.FileSelector(path))]
+
+    visible = (entry for entry in patiently(folder, look) if not is_hidden(entry.name))
+    return sorted(visible, key=lambda entry: entry.address + "/" * entry.is_folder)
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+
+
+def read(address: str) -> bytes:
+    def fetch() -> bytes:
+        with _open(address) as file:
+            return bytes(file.read())
+
+    return patiently(address, fetch)
+
+
+def _open(address: str) -> pa.NativeFile:
+    filesystem, path = _locate(address)
+    return filesystem.open_input_file(path)
+
+
+class Reader:
+    """A seekable file whose reads outlast passing trouble, for the tar and Parquet readers."""
+
+    closed = False
+
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._file = patiently(address, lambda: _open(address))
+        self._size = int(self._file.size())
+        self._position = 0
+
+    def read(self, count: int = -1) -> bytes:
+        left = max(0, self._size - self._position)
+        count = left if count < 0 else min(count, left)
+        if not count:
+            return b""
+        data = patiently(self._address, lambda: self._file.read_at(count, self._position))
+        self._position += len(data)
+        return bytes(data)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+    def close(self) -> None:
+        self._file.close()
+
+
+@contextlib.contextmanager
+def replacing(address: str) -> Iterator[Path]:
+    """A scratch file that takes the place of `address` only when it has been written whole."""
+
+    def make_scratch() -> tempfile.TemporaryDirectory[str]:
+        folder = None if is_s3(address) else os.path.dirname(address)
+        if folder:
+            os.makedirs(folder, exist_ok=True)
+        return tempfile.TemporaryDirectory(prefix=".raykb-", dir=folder)
+
+    def publish() -> None:
+        if is_s3(address):
+            filesystem, path = _locate(address)
+            fs.copy_files(str(scratch), path, destination_filesystem=filesystem)
+        else:
+            scratch.replace(address)
+
+    if (existing := find(address)) and existing.is_folder:
+        raise RaykbError(f"{address} is a folder. Name the file to write.")
+    with patiently(address, make_scratch) as folder:
+        scratch = Path(folder) / os.path.basename(address)
+        yield scratch
+        patiently(address, publish)
