@@ -1,0 +1,1 @@
+"""The bank as a Lance dataset: its rows, its versions and its shards."""

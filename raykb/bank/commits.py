@@ -1,0 +1,101 @@
+"""Creating a bank and adding versions to it, safely beside other writers."""
+
+import functools
+import os
+import random
+import time
+import uuid
+from dataclasses import dataclass, field
+from typing import Any
+
+import lance
+import pyarrow as pa
+from lance.commit import CommitConflictError
+
+from raykb import storage
+from raykb.bank import schema
+from raykb.bank.snapshot import Snapshot, patiently, storage_options
+from raykb.encoders import Fingerprint
+from raykb.errors import RaykbError
+
+
+@dataclass(frozen=True)
+class Command:
+    """Stored with each commit, so that the versions of one command can be told from another's."""
+
+    description: str
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+def check_vacant(address: str) -> None:
+    """Refuses to scatter a new bank among someone's files, as swapped arguments would."""
+    entry = storage.find(address)
+    if entry and not (entry.is_folder and all(map(_is_ours, storage.children(address)))):
+        raise RaykbError(
+            f"{address} exists and is not a bank. "
+            "The bank comes first, at a new or empty path: raykb add BANK SOURCE"
+        )
+
+
+def _is_ours(entry: storage.Entry) -> bool:
+    return entry.name in ("_versions", "_transactions")  # Another writer is creating the bank.
+
+
+def create(address: str, fingerprint: Fingerprint) -> Snapshot:
+    """An empty bank, or the one that another writer made first."""
+
+    def attempt() -> Snapshot:
+        if not storage.is_s3(address):
+            os.makedirs(address, exist_ok=True)
+        try:
+            # With no retries Lance makes version 1 or fails. `write_dataset(mode="create")`
+            # can lose a race and then overwrite the winner.
+            lance.LanceDataset.commit(
+                address,
+                lance.LanceOperation.Overwrite(schema.create(fingerprint), []),
+                read_version=0,
+                max_retries=0,
+                storage_options=storage_options(address),
+            )
+        except OSError:
+            if not Snapshot.find(address):
+                raise
+        return Snapshot.open(address)
+
+    return patiently(address, attempt)
+
+
+@functools.cache
+def _common_key() -> Any:
+    """A key that every update claims to insert.
+
+    Lance lets concurrent updates through unless their inserted keys overlap. With this one in
+    all of them, an update commits only if no other came since the version that it was decided on.
+    """
+    keys = pa.schema([schema.ID])
+    scratch = lance.write_dataset(keys.empty_table(), f"memory://{uuid.uuid4().hex}")
+    insert = scratch.merge_insert("id").when_not_matched_insert_all()
+    transaction, _ = insert.execute_uncommitted(pa.table({"id": ["raykb"]}, keys))
+    return transaction.operation.inserted_rows_filter
+
+
+def update(base: Snapshot, command: Command, **changes: Any) -> Snapshot | None:
+    operation = lance.LanceOperation.Update(inserted_rows_filter=_common_key(), **changes)
+    return commit(base, command, operation)
+
+
+def commit(base: Snapshot, command: Command, operation: Any) -> Snapshot | None:
+    """The new version, or None if another writer came first and the caller must decide again."""
+    properties = {"raykb.command": command.id, "raykb.description": command.description}
+    transaction = lance.Transaction(base.version, operation, transaction_properties=properties)
+
+    def attempt() -> Snapshot | None:
+        try:
+            options = storage_options(base.address)
+            dataset = lance.LanceDataset.commit(base.dataset, transaction, storage_options=options)
+        except CommitConflictError:
+            time.sleep(random.uniform(0, 0.05))
+            return None
+        return Snapshot(base.address, dataset)
+
+    return base.io(attempt)

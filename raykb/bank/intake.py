@@ -1,0 +1,122 @@
+"""The rules by which a source's records become samples: docs/adding.md has them as a table."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from raykb.bank.ledger import Ledger
+from raykb.bank.schema import Content, Sample
+from raykb.bank.writer import Change, OutdatedError
+from raykb.records import LAST, Location, Record
+
+
+@dataclass
+class Intake:
+    """What one or more chunks did, and what they leave for the end of the run."""
+
+    outcomes: Counter[str] = field(default_factory=Counter)
+    conflicts: list[dict[str, Any]] = field(default_factory=list)
+    relocated: set[str] = field(default_factory=set)  # Samples with several locations, one new.
+    # For each known place that now holds other bytes: their id, and how they were counted.
+    successors: dict[str, tuple[str, str | None]] = field(default_factory=dict)
+
+    def update(self, other: "Intake") -> None:
+        self.outcomes.update(other.outcomes)
+        self.conflicts += other.conflicts
+        self.relocated |= other.relocated
+        self.successors |= other.successors
+
+
+def conflict(id_: str | None, label: str, locations: Iterable[Location]) -> dict[str, Any]:
+    places = [{"uri": location.uri, "label": location.label} for location in locations]
+    return {"id": id_, "label": label, "locations": places}
+
+
+def voices(locations: Iterable[Location]) -> list[Location]:
+    """One location a file. When several sources list it, the latest to change its mind is first."""
+    first: dict[str, Location] = {}
+    for location in locations:
+        first.setdefault(location.place, location)
+    return list(first.values())
+
+
+def take_in(
+    records: Sequence[Record], ledger: Ledger, stored: Mapping[str, Sample]
+) -> tuple[Change, Intake]:
+    change, intake = Change(), Intake()
+    for record in records:
+        id_, location = record.id, record.location
+        sample = change.samples.get(id_) or stored.get(id_)
+        outcome: str | None = "added"
+        if sample is None:
+            if record.vector is None:
+                raise OutdatedError  # It was not encoded, being stored, and has since been deleted.
+            sample = Sample(id_, location.label, (location,))
+        elif twin := _listed_twice(sample, location):
+            outcome = "duplicates" if twin.label == location.label else None
+            if not outcome:
+                intake.conflicts.append(conflict(id_, sample.label, [twin, location]))
+            sample = _with(sample, twin, twin._replace(stamp=location.stamp))
+        else:
+            sample, outcome = _seen_again(sample, location, ledger.knew(id_))
+            if len(sample.locations) > 1 and outcome != "unchanged":
+                intake.relocated.add(id_)
+
+        if record.vector is not None and (outcome == "added" or _brings_original(record, sample)):
+            change.contents[id_] = Content(record.vector, record.thumbnail, record.data)
+            if record.data:
+                sample = replace(sample, has_original=True)
+        change.samples[id_] = sample
+        if outcome:
+            intake.outcomes[outcome] += 1
+        if outcome in ("added", "duplicates", None) and ledger.knew_place(location):
+            intake.successors[location.place] = id_, outcome
+    return change, intake
+
+
+def _brings_original(record: Record, sample: Sample) -> bool:
+    return record.data is not None and not sample.has_original
+
+
+def _listed_twice(sample: Sample, location: Location) -> Location | None:
+    """The earlier row of the same file of vectors that has the same path and vector."""
+    if location.is_vector:
+        for other in sample.locations:
+            if other.place == location.place and other.stamp == location.stamp.removesuffix(LAST):
+                return other
+    return None
+
+
+def _with(sample: Sample, old: Location, new: Location) -> Sample:
+    return replace(sample, locations=tuple(new if e == old else e for e in sample.locations))
+
+
+def _seen_again(sample: Sample, new: Location, stored_before: bool) -> tuple[Sample, str | None]:
+    """No outcome means that the labels disagree, which only the end of the run can settle."""
+    locations = list(sample.locations)
+    here = [location for location in locations if location.place == new.place]
+    own = next((location for location in here if location.source == new.source), None)
+    if own and (own.label, own.meta) == (new.label, new.meta):
+        return _with(sample, own, new), "unchanged"
+
+    outcome: str | None
+    if here:
+        position = locations.index(here[0])
+        locations = [location for location in locations if location != own]
+        locations.insert(position, new)
+        same = (here[0].label, here[0].meta) == (new.label, new.meta)
+        outcome = "unchanged" if same else "relabelled"
+    else:
+        locations.append(new)
+        outcome = "duplicates" if new.label == sample.label else None
+
+    label = sample.label
+    if sample.decision:
+        outcome = outcome if new.label == label else "overridden"
+    elif not stored_before:
+        locations.sort(key=lambda location: location.uri)
+        label = locations[0].label
+    elif all(location.label != label for location in voices(locations)):
+        label = new.label
+    return replace(sample, label=label, locations=tuple(locations)), outcome

@@ -1,0 +1,163 @@
+"""What a bank knew when `add` began, and which of it the sources still confirm."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from raykb import ids
+from raykb.bank import schema
+from raykb.bank.snapshot import Snapshot
+from raykb.records import LAST, STALE, Location
+
+# One for each stored location. Text is held as its hash or as a number, to fit large banks.
+_ENTRY = np.dtype(
+    [
+        ("place", "i8"),
+        ("stamp", "i8"),
+        ("whole", "i8"),
+        ("id", ids.PACKED),
+        ("source", "i4"),
+        ("label", "i4"),
+        ("contested", "?"),  # Its sample's label differs from the one given here.
+        ("stale", "?"),
+        ("complete", "?"),  # Its sample has all that this run would store.
+    ]
+)
+_NO_LABEL = -1
+
+
+class State(NamedTuple):
+    listed: bool  # Its source still lists it, with the same bytes.
+    displaced: bool  # Other bytes are in its place,
+    same_label: bool  # under the same label.
+
+
+class Ledger:
+    def __init__(self, snapshot: Snapshot | None, keep_originals: bool = False) -> None:
+        self._numbers: dict[str, int] = defaultdict(count().__next__)
+        self._whole_archives: set[str] = set()
+        self._skipped_archives: list[int] = []
+        tables = snapshot.scan(schema.FACTS.names) if snapshot else ()
+        batches = (batch for table in tables for batch in table.to_batches(8192))
+        parts = [self._entries_of(schema.samples_of(batch), keep_originals) for batch in batches]
+        entries = np.concatenate([np.empty(0, _ENTRY), *parts])
+        del parts
+        self._entries = entries = entries[entries["place"].argsort()]
+        self._places = entries["place"].copy()
+        self._ids = np.unique(entries["id"])
+        self.encoded = self._ids  # Sorted ids that need no encoding.
+        if not entries["complete"].all():
+            self.encoded = np.unique(entries["id"][entries["complete"]])
+            self._whole_archives.clear()
+        self._same_bytes = np.zeros(len(entries), bool)  # As any source lists that place now.
+        self._listed = np.zeros(len(entries), bool)  # By its own source.
+        self._label_now = np.full(len(entries), _NO_LABEL, np.int32)  # Of whatever is there.
+
+    def _entries_of(self, samples: list[schema.Sample], keep_originals: bool) -> np.ndarray:
+        entries = []
+        for sample in samples:
+            for location in sample.locations:
+                if location.stamp.endswith(LAST):
+                    self._whole_archives.add(location.stamp.removesuffix(LAST))
+                lacks_original = keep_originals and not sample.has_original
+                entries.append(
+                    (
+                        hash(location.place),
+                        hash(location.stamp.removesuffix(LAST)),
+                        hash(location),
+                        bytes.fromhex(sample.id),
+                        self._numbers[location.source],
+                        self._numbers[location.label],
+                        location.label != sample.label and not sample.decision,
+                        location.stamp.endswith(STALE),
+                        not lacks_original or location.is_vector,
+                    )
+                )
+        return np.array(entries, _ENTRY)
+
+    def _at(self, location: Location) -> range:
+        place = hash(location.place)
+        start = stop = int(self._places.searchsorted(place)) if len(self._places) else 0
+        while stop < len(self._places) and self._places[stop] == place:
+            stop += 1
+        return range(start, stop)
+
+    def knew(self, id_: str) -> bool:
+        return ids.among(id_, self._ids)
+
+    def knew_place(self, location: Location) -> bool:
+        return bool(self._at(location))
+
+    def id_at(self, location: Location) -> str | None:
+        """The sample in a file whose stamp has not changed."""
+        for entry in (self._entries[n] for n in self._at(location)):
+            if entry["stamp"] == hash(location.stamp) and entry["complete"]:
+                return ids.unpack(entry["id"])
+        return None
+
+    def confirm(self, location: Location, id_: str | None) -> bool:
+        """Notes what is at a place now, None if unreadable. True if the bank has just that."""
+        unchanged = False
+        for n in self._at(location):
+            entry = self._entries[n]
+            self._label_now[n] = self._numbers[location.label] if id_ else _NO_LABEL
+            if id_ is None or ids.unpack(entry["id"]) == id_:
+                self._same_bytes[n] = True
+                self._listed[n] |= entry["source"] == self._numbers[location.source]
+                unchanged |= bool(entry["whole"] == hash(location) and entry["complete"])
+        return unchanged
+
+    def skip_archive(self, stamp: str) -> bool:
+        """True if the bank has all of that archive already."""
+        if stamp in self._whole_archives:
+            self._skipped_archives.append(hash(stamp))
+        return stamp in self._whole_archives
+
+    def confirm_skipped(self) -> Counter[str]:
+        """Confirms the locations in skipped archives, and counts them by label."""
+        inside = np.isin(self._entries["stamp"], self._skipped_archives)
+        if inside.any():
+            self._same_bytes |= inside
+            self._listed |= inside
+            places, labels = self._places[inside], self._entries["label"][inside]
+            shared = ~inside & np.isin(self._places, places)
+            self._label_now[shared] = labels[places.searchsorted(self._places[shared])]
+        names = list(self._numbers)
+        labels, counts = np.unique(self._entries["label"][inside], return_counts=True)
+        return Counter({names[n]: int(size) for n, size in zip(labels, counts, strict=True)})
+
+    # The rest holds once the sources have been read to the end.
+
+    def _from(self, sources: Iterable[str]) -> np.ndarray:
+        return np.isin(self._entries["source"], [self._numbers[source] for source in sources])
+
+    def _ids_where(self, mask: np.ndarray) -> list[str]:
+        return [ids.unpack(each) for each in self._entries["id"][mask]]
+
+    def size(self, source: str) -> int:
+        return int(self._from([source]).sum())
+
+    def lost(self, source: str) -> list[str]:
+        """A sample's id for each location that its source no longer lists."""
+        replaced = ~self._same_bytes & (self._label_now == self._entries["label"])
+        return self._ids_where(self._from([source]) & ~self._listed & ~replaced)
+
+    def doubtful(self, sources: Iterable[str]) -> list[str]:
+        """Samples whose file now holds other bytes, or whose locations disagree on the label."""
+        displaced = ~self._same_bytes & (self._label_now >= 0) & ~self._entries["stale"]
+        concerned = self._from(sources) | self._same_bytes
+        contested = np.isin(self._entries["id"], self._entries["id"][self._entries["contested"]])
+        return self._ids_where(displaced | (contested & concerned))
+
+    def state(self, location: Location, id_: str) -> State | None:
+        """What this run saw of a stored location. None for one that was stored since it began."""
+        for n in self._at(location):
+            entry = self._entries[n]
+            if (ids.unpack(entry["id"]), entry["source"]) == (id_, self._numbers[location.source]):
+                displaced = not self._same_bytes[n] and self._label_now[n] >= 0
+                same_label = self._label_now[n] == entry["label"]
+                return State(bool(self._listed[n]), bool(displaced), bool(same_label))
+        return None

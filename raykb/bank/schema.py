@@ -1,0 +1,91 @@
+"""How samples are stored. docs/bank.md describes the format."""
+
+import itertools
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from raykb import vectors
+from raykb.encoders.fingerprint import FINGERPRINT_KEY, Fingerprint
+from raykb.records import Location
+
+FORMAT = 1
+FORMAT_KEY = b"raykb.format"
+ORIGIN_KEY = b"raykb.origin"
+FRAGMENT_ROWS = 65_536
+
+ID = pa.field("id", pa.string(), False, {"lance-schema:unenforced-primary-key": "true"})
+LOCATIONS = pa.list_(pa.struct([(name, pa.string()) for name in Location._fields]))
+# What is known of a sample, as against its bulky content. These can be rewritten on their own.
+FACTS = pa.schema(
+    [
+        ID,
+        ("label", pa.string()),
+        ("decision", pa.string()),
+        ("locations", LOCATIONS),
+        ("has_original", pa.bool_()),
+    ]
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    id: str
+    label: str
+    locations: tuple[Location, ...]
+    decision: str | None = None  # Set when a person chose the label, which sources then can't move.
+    has_original: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    vector: np.ndarray
+    thumbnail: bytes | None = None
+    original: bytes | None = None
+
+
+def vector_field(name: str, fingerprint: Fingerprint) -> pa.Field:
+    """The fingerprint is part of the column, so no commit can change one without the other."""
+    kind = pa.list_(pa.float16(), fingerprint.dimension)
+    return pa.field(name, kind, metadata={FINGERPRINT_KEY: fingerprint.to_json()})
+
+
+def create(fingerprint: Fingerprint) -> pa.Schema:
+    content = [("thumbnail", pa.binary()), ("original", pa.large_binary())]
+    fields = [*FACTS, *content, vector_field("vector", fingerprint)]
+    return pa.schema(fields, metadata={FORMAT_KEY: str(FORMAT), ORIGIN_KEY: uuid.uuid4().hex})
+
+
+def facts_table(samples: Sequence[Sample]) -> pa.Table:
+    return pa.table({name: [getattr(s, name) for s in samples] for name in FACTS.names}, FACTS)
+
+
+def samples_of(table: pa.Table | pa.RecordBatch) -> list[Sample]:
+    lists = table["locations"]
+    lists = lists.combine_chunks() if isinstance(lists, pa.ChunkedArray) else lists
+    flat = list(map(Location, *(field.to_pylist() for field in lists.flatten().flatten())))
+    edges = (lists.offsets.to_numpy() - lists.offsets[0].as_py()).tolist()
+    locations = (tuple(flat[start:stop]) for start, stop in itertools.pairwise(edges))
+    id_, label, decision, kept = (
+        table[name].to_pylist() for name in ("id", "label", "decision", "has_original")
+    )
+    return list(map(Sample, id_, label, locations, decision, kept))
+
+
+def rows_table(rows: Sequence[tuple[Sample, Content]], vector: pa.Field) -> pa.Table:
+    contents = [content for _, content in rows]
+    stored = np.empty((len(rows), vector.type.list_size), np.float16)
+    for start in range(0, len(rows), 1024):
+        batch = np.stack([content.vector for content in contents[start : start + 1024]])
+        stored[start : start + 1024] = vectors.for_storage(batch)
+    return (
+        facts_table([sample for sample, _ in rows])
+        .append_column("thumbnail", pa.array([each.thumbnail for each in contents], pa.binary()))
+        .append_column(
+            "original", pa.array([each.original for each in contents], pa.large_binary())
+        )
+        .append_column(vector, vectors.to_arrow(stored))
+    )

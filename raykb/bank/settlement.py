@@ -1,0 +1,104 @@
+"""The end of an `add`: what can be decided only when the sources have been listed in full.
+
+It works from the bank and the listing alone, so the run after a killed one finishes the job.
+"""
+
+import functools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from raykb import storage
+from raykb.bank.intake import Intake, conflict, voices
+from raykb.bank.ledger import Ledger
+from raykb.bank.schema import FRAGMENT_ROWS, Sample
+from raykb.bank.tally import Tally
+from raykb.bank.writer import Change, Writer
+from raykb.errors import RaykbError
+from raykb.records import LAST, STALE, Location
+
+_PRUNE_UNASKED = 0.1
+
+_Outcome = tuple[Counter[str], list[dict[str, Any]]]
+
+
+@dataclass(frozen=True)
+class Settlement:
+    ledger: Ledger
+    intake: Intake
+    sources: Sequence[str]
+    prune: bool
+
+    def run(self, writer: Writer, tally: Tally, confirmed: bool) -> None:
+        doubtful = {*self.ledger.doubtful(self.sources), *self.intake.relocated}
+        for source in self.sources if self.prune else ():
+            lost = self.ledger.lost(source)
+            doubtful.update(lost)
+            gone = sum(id_ not in self.intake.relocated for id_ in lost)
+            if gone > _PRUNE_UNASKED * (size := self.ledger.size(source)) and not confirmed:
+                raise RaykbError(
+                    f"--prune would drop {gone:,} of the {size:,} files known from {source}, "
+                    "so it dropped none. If they are meant to go, repeat with --yes."
+                )
+        ordered = sorted(doubtful)
+        for start in range(0, len(ordered), FRAGMENT_ROWS):
+            ids = ordered[start : start + FRAGMENT_ROWS]
+            outcomes, conflicts = writer.change(ids, self._decide)
+            tally.count(outcomes)
+            tally.conflicts += conflicts
+
+    def _decide(self, stored: Mapping[str, Sample]) -> tuple[Change, _Outcome]:
+        change, outcomes, conflicts = Change(), Counter[str](), []
+        for id_, sample in sorted(stored.items()):
+            kept = [self._keep(id_, location, outcomes) for location in sample.locations]
+            locations = [location for location in kept if location]
+            if not locations:
+                change.samples[id_] = None
+                continue
+            live = [location for location in locations if self._is_live(id_, location)]
+            label = sample.label
+            if live and not sample.decision:
+                if all(location.label != label for location in voices(live)):
+                    label = min(voices(live), key=lambda location: location.uri).label
+                    outcomes["relabelled"] += 1
+                if any(location.label != label for location in voices(live)):
+                    conflicts.append(conflict(id_, label, voices(live)))
+                # A file that left another class's folder moved; it was not lost.
+                locations = [each for each in locations if each in live or each.label == label]
+            # Answers show the first location, so that should be one that a person can open.
+            agreeing = {location.place for location in voices(live) if location.label == label}
+            locations.sort(key=lambda each: (each not in live, each.place not in agreeing))
+            change.samples[id_] = replace(sample, label=label, locations=tuple(locations))
+        return change, (outcomes, conflicts)
+
+    def _keep(self, id_: str, location: Location, outcomes: Counter[str]) -> Location | None:
+        state = self.ledger.state(location, id_)
+        if state is None or state.listed:
+            return location
+        displaced = state.displaced and not location.stamp.endswith(STALE)
+        if displaced and state.same_label:
+            outcomes["replaced"] += 1
+            if counted_as := self.intake.successors.get(location.place, ("", None))[1]:
+                outcomes[counted_as] -= 1
+            return None
+        if self.prune and location.source in self.sources:
+            outcomes["pruned"] += 1
+            return None
+        if displaced:
+            return location._replace(stamp=location.stamp.removesuffix(LAST) + STALE)
+        return location
+
+    def _is_live(self, id_: str, location: Location) -> bool:
+        if location.stamp.endswith(STALE):
+            return False
+        state = self.ledger.state(location, id_)
+        if state is None or state.listed:
+            return True
+        if location.source in self.sources:
+            return False
+        return self._exists(location.uri if location.is_file else location.source)
+
+    @functools.cached_property
+    def _exists(self) -> Any:
+        return functools.lru_cache(maxsize=1024)(lambda address: bool(storage.find(address)))

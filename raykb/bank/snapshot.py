@@ -1,0 +1,152 @@
+"""One version of a bank, for reading."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import lance
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raykb import s3, storage
+from raykb.bank import schema
+from raykb.encoders.fingerprint import FINGERPRINT_KEY, Fingerprint
+from raykb.errors import RaykbError
+
+T = TypeVar("T")
+
+ROW = "_rowaddr"  # Lance's name for a fragment's id and an offset in it, packed in 64 bits.
+
+
+def storage_options(address: str) -> dict[str, str]:
+    return s3.lance_options(storage.bucket(address)) if storage.is_s3(address) else {}
+
+
+def patiently(address: str, action: Callable[[], T]) -> T:
+    """As `storage.patiently`, for Lance, which raises some I/O errors as other types."""
+
+    def attempt() -> T:
+        try:
+            return action()
+        except (ValueError, RuntimeError) as error:
+            if "LanceError(IO)" not in str(error) and "Generic S3 error" not in str(error):
+                raise
+            raise OSError(error) from None
+
+    return storage.patiently(address, attempt)
+
+
+class Snapshot:
+    def __init__(self, address: str, dataset: lance.LanceDataset) -> None:
+        stored_format = (dataset.schema.metadata or {}).get(schema.FORMAT_KEY)
+        if stored_format is None:
+            raise RaykbError(f"{address} is a Lance dataset, but not a bank. Choose another path.")
+        if int(stored_format) > schema.FORMAT:
+            raise RaykbError(f"{address} was written by a newer raykb. Upgrade raykb to open it.")
+        self.address = address
+        self.dataset = dataset
+        self.version: int = dataset.version
+        self.vector: pa.Field = dataset.schema.field(-1)
+        self.fingerprint = Fingerprint.from_json(self.vector.metadata[FINGERPRINT_KEY])
+
+    @classmethod
+    def find(cls, address: str) -> "Snapshot | None":
+        def attempt() -> lance.LanceDataset | None:
+            try:
+                options = storage_options(address)
+                # Lance would otherwise fill a gigabyte with the page tables of files it has read.
+                return lance.dataset(
+                    address, storage_options=options, metadata_cache_size_bytes=2**26
+                )
+            except ValueError as error:
+                if "was not found" in str(error):
+                    return None
+                raise
+
+        if not storage.is_s3(address) and not os.path.isdir(address):
+            return None
+        dataset = patiently(address, attempt)
+        return None if dataset is None else cls(address, dataset)
+
+    @classmethod
+    def open(cls, address: str) -> "Snapshot":
+        if snapshot := cls.find(address):
+            return snapshot
+        raise RaykbError(f"There is no bank at {address}. Make one with: raykb add BANK SOURCE")
+
+    @property
+    def origin(self) -> bytes:
+        """Tells this bank from an earlier one that was deleted at the same address."""
+        return bytes(self.dataset.schema.metadata[schema.ORIGIN_KEY])
+
+    def at(self, version: int) -> "Snapshot":
+        if version == self.version:
+            return self
+        return Snapshot(self.address, self.io(lambda: self.dataset.checkout_version(version)))
+
+    def latest(self) -> "Snapshot":
+        return self.at(self.io(lambda: self.dataset.latest_version))
+
+    def io(self, action: Callable[[], T]) -> T:
+        return patiently(self.address, action)
+
+    def count(self) -> int:
+        return int(self.io(self.dataset.count_rows))
+
+    def require_samples(self, least: int = 1) -> None:
+        if (count := self.count()) < least:
+            raise RaykbError(f"{self.address} holds {count} samples. Add some with: raykb add")
+
+    def read(self, fragment: lance.LanceFragment, columns: Sequence[str], **part: Any) -> pa.Table:
+        """Columns of a fragment, with ROW. `part` may give an `offset` and a `limit`."""
+        return self.io(
+            lambda: fragment.to_table(columns=list(columns), with_row_address=True, **part)
+        )
+
+    def scan(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        for fragment in self.dataset.get_fragments():
+            yield self.read(fragment, columns)
+
+    def take(self, rows: Iterable[int], columns: Sequence[str]) -> pa.Table:
+        """Columns of those rows, with ROW, in the bank's order."""
+        where = f"{ROW} IN ({','.join(map(str, rows))})"
+        return self.io(
+            lambda: self.dataset.to_table(
+                columns=list(columns), filter=where, with_row_address=True
+            )
+        )
+
+    def info(self) -> dict[str, Any]:
+        return self.summary(count_labels(self.scan(["label"])))
+
+    def summary(self, labels: Counter[str]) -> dict[str, Any]:
+        return {
+            "version": self.version,
+            "samples": labels.total(),
+            "labels": dict(sorted(labels.items())),
+            "encoder": self.fingerprint.name,
+            "fingerprint": vars(self.fingerprint),
+        }
+
+
+def count_labels(tables: Iterable[pa.Table | pa.RecordBatch]) -> Counter[str]:
+    labels: Counter[str] = Counter()
+    for table in tables:
+        counts = pc.value_counts(table["label"])
+        labels.update(dict(zip(*(column.to_pylist() for column in counts.flatten()), strict=True)))
+    return labels
+
+
+def shown(table: pa.Table) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
+    """The uri and meta that answers show for each sample: those of its first location."""
+    first = pc.list_element(table["locations"], 0)
+    return pc.struct_field(first, "uri"), pc.struct_field(first, "meta")
+
+
+def file_of(fragment: lance.LanceFragment, dataset: lance.LanceDataset, column: str) -> str:
+    """The data file that holds a column. Files never change, so equal names mean equal values."""
+    field = dataset.lance_schema.field(column)
+    while field.children():
+        field = field.children()[0]
+    return next(str(file.path) for file in fragment.metadata.files if field.id() in file.fields)

@@ -1,0 +1,141 @@
+"""Changes to samples, each decided on the latest version and committed whole or not at all."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from lance.fragment import write_fragments
+
+from raykb.bank import commits, schema
+from raykb.bank.commits import Command
+from raykb.bank.compaction import compact
+from raykb.bank.rows import RowIndex
+from raykb.bank.schema import Content, Sample
+from raykb.bank.snapshot import Snapshot
+from raykb.encoders import Fingerprint
+
+T = TypeVar("T")
+
+
+class OutdatedError(Exception):
+    """The bank changed in a way that makes the work in hand useless, so it must start over."""
+
+
+@dataclass
+class Change:
+    samples: dict[str, Sample | None] = field(default_factory=dict)  # None deletes.
+    contents: dict[str, Content] = field(default_factory=dict)  # For samples stored as new rows.
+
+
+# From the stored samples to a change and its outcome. It may run again, so it changes nothing.
+Decide = Callable[[Mapping[str, Sample]], tuple[Change, T]]
+
+
+class Writer:
+    def __init__(
+        self, address: str, fingerprint: Fingerprint, command: Command, dry_run: bool = False
+    ) -> None:
+        self.snapshot = Snapshot.find(address)
+        self._address = address
+        self._fingerprint = fingerprint
+        self._command = command
+        self._index = RowIndex()
+        self._pretended: dict[str, Sample | None] | None = {} if dry_run else None
+
+    def change(self, ids: Collection[str], decide: Decide[T]) -> T:
+        written: dict[tuple[str, ...], list[Any]] = {}  # New fragments outlive a lost race.
+        while True:
+            stored = self._fetch(ids)
+            samples = {id_: sample for id_, (_, sample) in stored.items()}
+            if self._pretended is not None:
+                return self._pretend(ids, samples, decide, self._pretended)
+            change, outcome = decide(samples)
+            if not change.contents and all(samples.get(i) == s for i, s in change.samples.items()):
+                return outcome
+            if not self.snapshot:
+                self.snapshot = commits.create(self._address, self._fingerprint)
+            elif committed := self._commit(self.snapshot, stored, change, written):
+                self.snapshot = compact(committed, self._command)
+                return outcome
+
+    def _fetch(self, ids: Collection[str]) -> dict[str, tuple[int, Sample]]:
+        if not self.snapshot:
+            return {}
+        self.snapshot = self.snapshot.latest()
+        if self.snapshot.fingerprint != self._fingerprint:
+            raise OutdatedError
+        return self._index.fetch(self.snapshot, ids)
+
+    @staticmethod
+    def _pretend(
+        ids: Collection[str],
+        stored: dict[str, Sample],
+        decide: Decide[T],
+        pretended: dict[str, Sample | None],
+    ) -> T:
+        current = {id_: pretended.get(id_, stored.get(id_)) for id_ in ids}
+        change, outcome = decide({id_: sample for id_, sample in current.items() if sample})
+        pretended.update(change.samples)
+        return outcome
+
+    def _commit(
+        self,
+        base: Snapshot,
+        stored: dict[str, tuple[int, Sample]],
+        change: Change,
+        written: dict[tuple[str, ...], list[Any]],
+    ) -> Snapshot | None:
+        new = [
+            (s, change.contents[i]) for i, s in change.samples.items() if s and i in change.contents
+        ]
+        # Only a sample that was stored already can be decided differently on a second try.
+        key = tuple(repr(sample) if sample.id in stored else sample.id for sample, _ in new)
+        if new and key not in written:
+            table = schema.rows_table(new, base.vector)
+            written[key] = base.io(
+                lambda: write_fragments(table, base.dataset, max_rows_per_file=schema.FRAGMENT_ROWS)
+            )
+
+        edited: dict[int, list[tuple[Sample, Sample]]] = defaultdict(list)
+        deleted: dict[int, list[int]] = defaultdict(list)
+        for id_, (row, before) in stored.items():
+            after = change.samples.get(id_, before)
+            fragment, offset = divmod(row, 2**32)
+            if after is None or id_ in change.contents:
+                deleted[fragment].append(offset)
+            elif after != before:
+                edited[fragment].append((before, after))
+        rewritten = {
+            number: _rewrite(base, number, edited[number], deleted[number])
+            for number in {*edited, *deleted}
+        }
+        return commits.update(
+            base,
+            self._command,
+            new_fragments=written.get(key, []),
+            updated_fragments=[fragment for fragment, _ in rewritten.values() if fragment],
+            removed_fragment_ids=[n for n, (fragment, _) in rewritten.items() if not fragment],
+            fields_modified=sorted({*itertools.chain(*(ids for _, ids in rewritten.values()))}),
+        )
+
+
+def _rewrite(
+    base: Snapshot, number: int, edits: list[tuple[Sample, Sample]], deletions: list[int]
+) -> tuple[Any, list[int]]:
+    """A fragment's new metadata, None if it is now empty, and the fields that were rewritten."""
+    fragment = base.dataset.get_fragment(number)
+    metadata = base.io(lambda: fragment.delete_rows(deletions)) if deletions else fragment.metadata
+    if not edits:
+        return metadata, []
+    # Only the columns that differ get a new file, so shards need not read the others again.
+    differing = [
+        name
+        for name in schema.FACTS.names
+        if any(getattr(before, name) != getattr(after, name) for before, after in edits)
+    ]
+    table = schema.facts_table([after for _, after in edits]).select(["id", *differing])
+    updated, fields = base.io(lambda: fragment.update_columns(table, left_on="id"))
+    updated.deletion_file = metadata.deletion_file
+    return updated, fields

@@ -1,0 +1,1 @@
+"""The nearest samples within one shard, and the merge of all shards."""

@@ -1,0 +1,51 @@
+"""What a search returns, and the merge."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Neighbors:
+    """Each field is [queries, k], nearest first."""
+
+    ids: np.ndarray
+    distances: np.ndarray  # 1 − cosine, in float64.
+    labels: np.ndarray
+    uris: np.ndarray
+    metas: np.ndarray  # JSON text.
+    rows: np.ndarray  # Where the version searched stores the sample, to fetch more of it.
+
+    def _fields(self) -> list[np.ndarray]:
+        return [getattr(self, field.name) for field in dataclasses.fields(self)]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, index: Any) -> "Neighbors":
+        return Neighbors(*(field[index] for field in self._fields()))
+
+    def take(self, order: np.ndarray) -> "Neighbors":
+        return self[np.arange(len(self))[:, None], order]
+
+    @staticmethod
+    def concatenate(parts: Sequence["Neighbors"], axis: int) -> "Neighbors":
+        fields = zip(*(part._fields() for part in parts), strict=True)
+        return Neighbors(*(np.concatenate(field, axis) for field in fields))
+
+
+def merge(parts: Sequence[Neighbors], k: int) -> Neighbors:
+    """The k nearest among all shards' candidates."""
+    pooled = Neighbors.concatenate(parts, axis=1)
+    # Equal distances are ordered by id, which does not depend on how the bank is split.
+    return pooled.take(np.lexsort((pooled.ids, pooled.distances), axis=1)[:, :k])
+
+
+def without(found: Neighbors, ids: Sequence[str], k: int) -> Neighbors:
+    """The k nearest other than each query's own sample, from a search for k + 1."""
+    is_own = found.ids == np.array(ids)[:, None]
+    width = min(k, found.ids.shape[1] - 1)
+    return found.take(np.argsort(is_own, axis=1, kind="stable")[:, :width])

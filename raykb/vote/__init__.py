@@ -1,0 +1,1 @@
+"""From neighbors to a label, a confidence and the evidence."""

@@ -1,0 +1,45 @@
+"""What a query comes back with."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Neighbor:
+    """A stored sample behind an answer."""
+
+    id: str
+    uri: str
+    meta: dict[str, str]
+    label: str
+    distance: float
+    weight: float
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+@dataclass(frozen=True)
+class Answer:
+    uri: str
+    meta: dict[str, str]
+    label: str
+    confidence: float
+    unknown: bool
+    version: int
+    neighbors: list[Neighbor] = field(repr=False)  # Nearest first.
+    ranking: list[str] = field(repr=False)  # The five best labels, the best first.
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"neighbors": [neighbor.to_dict() for neighbor in self.neighbors]}
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A query that could not be read."""
+
+    uri: str
+    error: str
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
