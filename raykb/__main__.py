@@ -1,0 +1,3 @@
+from raykb.cli import main
+
+main()

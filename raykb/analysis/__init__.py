@@ -1,0 +1,1 @@
+"""What is made of answers: scores, files and reports."""

@@ -1,0 +1,89 @@
+"""Answers as Parquet, CSV or JSON Lines files."""
+
+import contextlib
+import csv
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from raykb import storage
+from raykb.errors import RaykbError
+from raykb.records import meta_text
+
+Write = Callable[[dict[str, Any]], object]
+
+_TEXT, _NUMBER = pa.string(), pa.float64()
+_NEIGHBOR = {"id": _TEXT, "uri": _TEXT, "meta": _TEXT, "label": _TEXT}
+_SCHEMA = pa.schema(
+    {
+        "uri": _TEXT,
+        "meta": _TEXT,
+        "label": _TEXT,
+        "confidence": _NUMBER,
+        "unknown": pa.bool_(),
+        "version": pa.int64(),
+        "neighbors": pa.list_(pa.struct(_NEIGHBOR | {"distance": _NUMBER, "weight": _NUMBER})),
+        "error": _TEXT,
+    }
+)
+
+
+@contextlib.contextmanager
+def writing(address: str) -> Iterator[Write]:
+    """Takes answers as dictionaries. The file appears when all have been written."""
+    formats = {".parquet": _parquet, ".csv": _csv, ".jsonl": _json_lines}
+    if (open_format := formats.get(storage.suffix(address))) is None:
+        raise RaykbError(f"Can't tell the format of {address}. End it in {', '.join(formats)}.")
+    with storage.replacing(address) as path, open_format(path) as write:
+        yield write
+
+
+@contextlib.contextmanager
+def _json_lines(path: Path) -> Iterator[Write]:
+    with path.open("w", encoding="utf-8") as file:
+        yield lambda answer: file.write(json.dumps(answer, ensure_ascii=False) + "\n")
+
+
+@contextlib.contextmanager
+def _parquet(path: Path) -> Iterator[Write]:
+    rows: list[dict[str, Any]] = []
+
+    def flat(row: dict[str, Any]) -> dict[str, Any]:
+        return row | {"meta": meta_text(row["meta"])}
+
+    def flush() -> None:
+        writer.write_table(pa.Table.from_pylist(rows, _SCHEMA))
+        rows.clear()
+
+    def write(answer: dict[str, Any]) -> None:
+        if "error" not in answer:
+            answer = flat(answer) | {"neighbors": [flat(each) for each in answer["neighbors"]]}
+        rows.append(answer)
+        if len(rows) == 4096:
+            flush()
+
+    with pq.ParquetWriter(path, _SCHEMA) as writer:
+        yield write
+        flush()
+
+
+def as_cell(value: Any) -> Any:
+    """A value that a spreadsheet will not run as a formula."""
+    if isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return "'" + value
+    return value
+
+
+@contextlib.contextmanager
+def _csv(path: Path) -> Iterator[Write]:
+    # Excel reads UTF-8 only after a byte order mark.
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(_SCHEMA.names)
+        yield lambda answer: writer.writerow(as_cell(answer.get(name)) for name in _SCHEMA.names)

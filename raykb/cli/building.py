@@ -1,0 +1,100 @@
+"""Commands that fill a bank or show what it holds."""
+
+from typing import Annotated, Any, cast
+
+from typer import Argument, Option
+
+import raykb
+from raykb.cli import options, printing
+
+_COUNTS = ("added", "unchanged", "relabelled", "replaced", "duplicates", "overridden", "pruned")
+
+
+def add(
+    bank: options.BankPath,
+    sources: Annotated[
+        list[str],
+        Argument(metavar="SOURCE...", help="Class folders, manifests, tar shards or Parquet."),
+    ],
+    encoder: Annotated[
+        str | None, Option(help="The model of a new bank.  [default: clip-vit-b32]")
+    ] = None,
+    precision: Annotated[str | None, Option(metavar="float", help="Of a new bank.")] = None,
+    fit: options.Fit = None,
+    label: options.Label = None,
+    label_depth: options.LabelDepth = None,
+    path_column: options.PathColumn = None,
+    label_column: options.LabelColumn = None,
+    keep_originals: Annotated[
+        bool, Option("--keep-originals", help="Copy the image files into the bank.")
+    ] = False,
+    prune: Annotated[bool, Option("--prune", help="Drop what these sources have lost.")] = False,
+    yes: Annotated[bool, Option("--yes", help="Let --prune drop over 10% of a source.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Count, but write nothing.")] = False,
+    commit_every: options.CommitEvery = 60,
+    engine: options.Engine = "auto",
+    address: options.Address = None,
+    json: options.Json = False,
+) -> None:
+    """Store labelled images, creating the bank if it is new. Safe to repeat."""
+    with printing.progress() as progress:
+        tally = raykb.Bank(bank, engine=engine, ray_address=address, progress=progress).add(
+            sources,
+            encoder=encoder,
+            precision=precision,
+            fit=cast(Any, fit),
+            label=label,
+            label_depth=label_depth,
+            path_column=path_column,
+            label_column=label_column,
+            keep_originals=keep_originals,
+            prune=prune,
+            yes=yes,
+            dry_run=dry_run,
+            commit_every=commit_every,
+        )
+    if json:
+        return printing.as_json(tally.to_dict())
+    _print_labels(tally.labels, "Found")
+    printing.rejections(tally.rejected)
+    if tally.conflicts:
+        print()
+        rows = (
+            (location["uri"], location["label"], each["label"])
+            for each in tally.conflicts
+            for location in each["locations"]
+        )
+        printing.table(["Same image, different labels", "Given", "Kept"], rows)
+    counts = {name: getattr(tally, name) for name in _COUNTS}
+    counts |= {"conflicts": len(tally.conflicts), "rejected": len(tally.rejected)}
+    summary = ", ".join(f"{number:,} {name}" for name, number in counts.items() if number)
+    print(f"\n{'Dry run, nothing written' if dry_run else f'Version {tally.version}'}: {summary}.")
+
+
+def _print_labels(labels: dict[str, int], heading: str) -> None:
+    rows = ((label, f"{count:,}") for label, count in sorted(labels.items()))
+    printing.table(["Label", heading], rows, numbers=1)
+
+
+def info(bank: options.BankPath, json: options.Json = False) -> None:
+    """Show a bank's version, encoder and labels."""
+    found = raykb.Bank(bank).info()
+    if json:
+        return printing.as_json(found)
+    print(
+        f"Version {found['version']}: {found['samples']:,} samples in {len(found['labels']):,} "
+        f"classes, encoder {found['encoder']}.\n"
+    )
+    _print_labels(found["labels"], "Samples")
+
+
+def export(
+    bank: options.BankPath,
+    file: Annotated[str, Argument(metavar="FILE.parquet")],
+    json: options.Json = False,
+) -> None:
+    """Write the samples' ids, uris, labels, meta and vectors to Parquet."""
+    written = raykb.Bank(bank).export(file)
+    if json:
+        return printing.as_json(written)
+    print("Wrote {samples:,} samples of version {version} to {file}".format(**written))

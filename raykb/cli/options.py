@@ -1,0 +1,30 @@
+"""Arguments and options that several commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+BankPath = Annotated[str, Argument(metavar="BANK", help="A local path or s3://bucket/name.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Engine = Annotated[
+    str, Option(metavar="auto|local|ray", help="Work in this process or on Ray; auto goes by size.")
+]
+Address = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="A Ray cluster to join, like RAY_ADDRESS.")
+]
+Label = Annotated[str | None, Option(help="Give every image this label.")]
+LabelDepth = Annotated[int | None, Option(help="Make labels of only the first N folder levels.")]
+PathColumn = Annotated[str | None, Option(help="A table's column of image paths.")]
+LabelColumn = Annotated[str | None, Option(help="A table's column of labels.")]
+K = Annotated[int | None, Option("-k", help="How many neighbors vote.  [default: 10]")]
+Vote = Annotated[str | None, Option(metavar="majority", help="How neighbors decide the label.")]
+Shards = Annotated[int | None, Option(help="Split the bank N ways.  [default: by its size]")]
+Report = Annotated[
+    str | None, Option(metavar="FILE.html", help="Write a page of queries beside their neighbors.")
+]
+Fit = Annotated[
+    str | None, Option(metavar="crop|pad|squash", help="How images become square.  [default: crop]")
+]
+CommitEvery = Annotated[
+    float, Option(metavar="SECONDS", help="The most work that a killed run can lose.")
+]

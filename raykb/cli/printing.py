@@ -1,0 +1,100 @@
+"""Results for standard output, and progress for standard error."""
+
+import contextlib
+import json
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from rich import progress as bars
+from rich.cells import cell_len
+from rich.console import Console
+
+from raykb.progress import Progress
+
+_LINES = 30
+_LOG_SECONDS = 15
+
+
+def as_json(value: dict[str, Any]) -> None:
+    print(json.dumps(value, ensure_ascii=False))
+
+
+def printable(text: object) -> str:
+    """Labels and file names can't move the cursor or restyle the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], str(text))
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers: int = 0) -> None:
+    """The last `numbers` columns align right. A long table is cut; JSON never is."""
+    rows = list(rows)
+    lines = [[printable(cell) for cell in row] for row in (header, *rows[:_LINES])]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = []
+        for number, (cell, width) in enumerate(zip(line, widths, strict=True)):
+            gap = " " * (width - cell_len(cell))
+            cells.append(gap + cell if number >= len(header) - numbers else cell + gap)
+        print("  ".join(cells).rstrip())
+    if len(rows) > _LINES:
+        print(f"… and {len(rows) - _LINES:,} more; --json lists them all")
+
+
+def rejections(rejected: Sequence[dict[str, str]]) -> None:
+    if rejected:
+        print()
+        table(["Rejected", "Reason"], ((each["uri"], each["reason"]) for each in rejected))
+
+
+def _count(done: int, total: int | None) -> str:
+    return f"{done:,} of {total:,}" if total else f"{done:,}" if done else ""
+
+
+class _Log:
+    """Progress as occasional lines, for a log file."""
+
+    def __init__(self) -> None:
+        self._next = time.monotonic() + _LOG_SECONDS
+        self._finished = ""
+
+    def __call__(self, stage: str, done: int = 0, total: int | None = None) -> None:
+        ends = done == total != 0 and stage != self._finished
+        if ends or time.monotonic() > self._next:
+            note(f"{stage} {_count(done, total)}")
+            self._next = time.monotonic() + _LOG_SECONDS
+            self._finished = stage if ends else self._finished
+
+
+class _Bar:
+    def __init__(self, display: bars.Progress) -> None:
+        self._display = display
+        self._stage = ""
+        self._task = display.add_task("", visible=False)
+
+    def __call__(self, stage: str, done: int = 0, total: int | None = None) -> None:
+        if stage != self._stage:
+            self._display.remove_task(self._task)
+            self._stage, self._task = stage, self._display.add_task(stage, total=total, count="")
+        self._display.update(self._task, completed=done, total=total, count=_count(done, total))
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield _Log()
+        return
+    columns = "{task.description}", bars.BarColumn(), "{task.fields[count]}"
+    with bars.Progress(
+        *columns,
+        bars.TimeRemainingColumn(),
+        console=Console(stderr=True, soft_wrap=True),
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+    ) as display:
+        yield _Bar(display)

@@ -1,0 +1,165 @@
+"""Commands that ask a bank for answers."""
+
+import contextlib
+import os
+import shlex
+import sys
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+import raykb
+from raykb.cli import options, printing
+from raykb.cli.printing import printable
+
+
+def demo(
+    folder: Annotated[
+        str | None, Argument(help="Your own class folders.  [default: handwritten digits]")
+    ] = None,
+    out: Annotated[str, Option(help="The folder for the bank and the report.")] = "raykb-demo",
+    json: options.Json = False,
+) -> None:
+    """Build a small bank, classify held-out images, and show the evidence."""
+    with printing.progress() as progress:
+        result = raykb.demo(folder, out=out, progress=progress)
+    if json:
+        return printing.as_json(result)
+    print("Stored {samples} images, then classified {count} others.".format(**result))
+    print(f"Accuracy: {result['accuracy']:.1%}")
+    print(f"Evidence: {result['report']}")
+    paths = (shlex.quote(_short(result[name])) for name in ("bank", "example"))
+    print("Try next: raykb classify {} {}".format(*paths))
+
+
+def _short(address: str) -> str:
+    return address.removeprefix(os.getcwd() + os.sep)
+
+
+def classify(
+    bank: options.BankPath,
+    sources: Annotated[
+        list[str],
+        Argument(metavar="SOURCE...", help="Images, folders, manifests, tars or Parquet."),
+    ],
+    k: options.K = None,
+    vote: options.Vote = None,
+    shards: options.Shards = None,
+    out: Annotated[
+        str | None, Option(metavar="FILE", help="Write answers to .parquet, .csv or .jsonl.")
+    ] = None,
+    report: options.Report = None,
+    path_column: options.PathColumn = None,
+    engine: options.Engine = "auto",
+    address: options.Address = None,
+    json: options.Json = False,
+) -> None:
+    """Label images, each with the stored images behind its answer."""
+    answered = failed = 0
+    with printing.progress() as progress:
+        opened = raykb.Bank(bank, engine=engine, ray_address=address, progress=progress)
+        for answer in opened.classify_each(
+            sources, k=k, vote=vote, shards=shards, out=out, report=report, path_column=path_column
+        ):
+            if json:
+                printing.as_json(answer.to_dict())
+            elif not out:
+                if not answered + failed:
+                    print(f"{'Label':20}  Confidence  Image")
+                print(_line(answer))
+            answered += isinstance(answer, raykb.Answer)
+            failed += isinstance(answer, raykb.Failure)
+    for file in filter(None, (out, report)):
+        printing.note(f"Wrote {file}")
+    if failed:
+        printing.note(f"{failed:,} of {answered + failed:,} queries could not be read.")
+    if not answered:
+        raise Exit(1)
+
+
+def _line(answer: raykb.Answer | raykb.Failure) -> str:
+    uri = printable(_short(answer.uri))
+    if isinstance(answer, raykb.Failure):
+        return f"{'(error)':20}  {'':10}  {uri}: {printable(answer.error)}"
+    return f"{printable(answer.label):20}  {answer.confidence:10.0%}  {uri}"
+
+
+def eval(
+    bank: options.BankPath,
+    sources: Annotated[
+        list[str] | None,
+        Argument(metavar="[SOURCE]...", help="Labelled test images.  [default: leave-one-out]"),
+    ] = None,
+    k: options.K = None,
+    vote: options.Vote = None,
+    shards: options.Shards = None,
+    report: options.Report = None,
+    label: options.Label = None,
+    label_depth: options.LabelDepth = None,
+    path_column: options.PathColumn = None,
+    label_column: options.LabelColumn = None,
+    engine: options.Engine = "auto",
+    address: options.Address = None,
+    json: options.Json = False,
+) -> None:
+    """Measure accuracy on labelled images, or on the bank's own."""
+    with printing.progress() as progress:
+        scores = raykb.Bank(bank, engine=engine, ray_address=address, progress=progress).eval(
+            sources,
+            k=k,
+            vote=vote,
+            shards=shards,
+            report=report,
+            label=label,
+            label_depth=label_depth,
+            path_column=path_column,
+            label_column=label_column,
+        )
+    if missing := scores.labels_not_in_bank:
+        names = printable(", ".join(missing[:10]))
+        printing.note(f"{len(missing)} labels are not in the bank, so always missed: {names}")
+    if json:
+        return printing.as_json(scores.to_dict())
+    worst_first = sorted(scores.per_class.items(), key=lambda item: item[1]["recall"])
+    rows = ((name, f"{each['count']:,}", f"{each['recall']:.1%}") for name, each in worst_first)
+    printing.table(["Label", "Queries", "Recall"], rows, numbers=2)
+    printing.rejections(scores.rejected)
+    print(
+        f"\nAccuracy {scores.accuracy:.2%} on {scores.count:,} queries "
+        f"(balanced {scores.balanced_accuracy:.2%}, top 5 {scores.top5:.2%})."
+    )
+
+
+def serve(
+    bank: options.BankPath,
+    shards: options.Shards = None,
+    replicas: Annotated[int, Option(help="Copies of each shard.")] = 1,
+    encoders: Annotated[
+        int | None, Option(help="Copies of the encoder.  [default: as --replicas]")
+    ] = None,
+    host: Annotated[str, Option(help="The interface to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=1, max=65535)] = 8000,
+    address: options.Address = None,
+    json: options.Json = False,
+) -> None:
+    """Answer over HTTP until interrupted."""
+
+    def announce(server: dict[str, Any]) -> None:
+        display.close()
+        if json:
+            printing.as_json(server)
+        else:
+            print("Serving {samples:,} samples at {url}, described at {url}/docs".format(**server))
+            print(f"Token: {server['token'] or 'from RAYKB_TOKEN'}")
+        sys.stdout.flush()
+
+    with contextlib.ExitStack() as display:
+        progress = display.enter_context(printing.progress())
+        raykb.Bank(bank, ray_address=address, progress=progress).serve(
+            shards=shards,
+            replicas=replicas,
+            encoders=encoders,
+            host=host,
+            port=port,
+            on_ready=announce,
+        )

@@ -1,0 +1,95 @@
+"""`demo`: a bank, its accuracy and a report, from class folders or from handwritten digits."""
+
+import csv
+import random
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from raykb import sources, storage
+from raykb.api import Bank, PathLike
+from raykb.bank.snapshot import Snapshot
+from raykb.errors import RaykbError
+from raykb.progress import Progress, silent
+from raykb.records import Record
+
+_IMAGES = 600  # About half a minute of encoding on two cores.
+_HELD_OUT = 5  # One image in this many is a query.
+
+
+def demo(
+    folder: PathLike | None = None, *, out: PathLike = "raykb-demo", progress: Progress = silent
+) -> dict[str, Any]:
+    """Stores four fifths of up to 600 images, classifies the rest, and writes into `out`."""
+    home = Path(out).resolve()
+    source = storage.resolve(folder or _write_digits(home / "digits"))
+    stored, queries = _split(_classes(source, home if folder else None))
+    home.mkdir(parents=True, exist_ok=True)
+    bank = Bank(_vacant(home), engine="local", progress=progress)
+    report = home / "report.html"
+    with tempfile.TemporaryDirectory() as scratch:
+        added = bank.add(_manifest(Path(scratch, "stored.csv"), stored))
+        scores = bank.eval(_manifest(Path(scratch, "queries.csv"), queries), report=report)
+    return scores.to_dict() | {
+        "samples": added.added,
+        "bank": bank.address,
+        "report": str(report),
+        "example": queries[0][0],
+    }
+
+
+def _vacant(home: Path) -> Path:
+    """A path for a new bank. An earlier demo's may have been added to, so it is left alone."""
+    path, number = home / "bank", 1
+    while Snapshot.find(str(path)):
+        number += 1
+        path = home / f"bank-{number}"
+    return path
+
+
+def _write_digits(folder: Path) -> Path:
+    """The 8×8 digits of Alpaydin and Kaynak (UCI, CC BY 4.0), which scikit-learn ships."""
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    for number, (ink, label) in enumerate(zip(digits.images, digits.target, strict=True)):
+        path = folder / str(label) / f"{number:04}.png"
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            paper = np.pad(255 - ink * (255 / 16), 1, constant_values=255).astype(np.uint8)
+            Image.fromarray(paper).resize((40, 40), Image.Resampling.BICUBIC).save(path)
+    return folder
+
+
+def _classes(source: str, ignored: Path | None) -> dict[str, list[str]]:
+    [entry] = sources.locate([source])
+    classes = defaultdict(list)
+    for item in sources.listing(entry, sources.Reading(command="raykb demo")):
+        if isinstance(item, Record) and not (
+            ignored and ignored in Path(item.location.uri).parents
+        ):
+            classes[item.location.label].append(item.location.uri)
+    if sum(len(uris) > 1 for uris in classes.values()) < 2:
+        raise RaykbError(f"{source} needs two or more class folders, with two or more images each.")
+    return classes
+
+
+def _split(classes: dict[str, list[str]]) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
+    stored, queries = [], []
+    generator = random.Random(0)
+    for label, uris in classes.items():
+        chosen = generator.sample(uris, min(len(uris), max(_HELD_OUT, _IMAGES // len(classes))))
+        held_out = max(1, len(chosen) // _HELD_OUT) if len(chosen) > 1 else 0
+        queries += [(uri, label) for uri in chosen[:held_out]]
+        stored += [(uri, label) for uri in chosen[held_out:]]
+    return stored, queries
+
+
+def _manifest(path: Path, rows: list[tuple[str, str]]) -> Path:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("path", "label"), *rows])
+    return path

@@ -1,0 +1,1 @@
+"""Whole jobs, run in this process or through Ray Data."""

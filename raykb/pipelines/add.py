@@ -1,0 +1,236 @@
+"""`add`: list the sources, encode what is new, and commit it in chunks."""
+
+import dataclasses
+import functools
+import itertools
+import typing
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from raykb import limits, sources, storage
+from raykb.bank import commits
+from raykb.bank.commits import Command
+from raykb.bank.intake import Intake, conflict, take_in
+from raykb.bank.ledger import Ledger
+from raykb.bank.settlement import Settlement
+from raykb.bank.snapshot import Snapshot
+from raykb.bank.tally import Tally
+from raykb.bank.writer import OutdatedError, Writer
+from raykb.encoders import Fingerprint
+from raykb.errors import RaykbError
+from raykb.images import Fit
+from raykb.pipelines import compatibility
+from raykb.pipelines.chunks import COMMIT_SECONDS, in_chunks
+from raykb.pipelines.engine import Engines
+from raykb.pipelines.stages import Decoder
+from raykb.progress import Progress
+from raykb.records import Record
+from raykb.sources import Archive, Reading
+from raykb.sources.listing import MISSING
+from raykb.sources.pieces import Arrivals, Work
+
+_TOLERATED_FILES, _TOLERATED_SHARE = 100, 0.05
+
+
+@dataclass(frozen=True)
+class Adding:
+    encoder: str | None = None
+    precision: str | None = None
+    fit: Fit | None = None
+    keep_originals: bool = False
+    prune: bool = False
+    yes: bool = False
+    dry_run: bool = False
+    commit_every: float = COMMIT_SECONDS
+
+    def __post_init__(self) -> None:
+        limits.check_positive(commit_every=self.commit_every)
+        if self.fit not in (None, *typing.get_args(Fit)):
+            raise RaykbError(f"There is no fit {self.fit!r}. Choose crop, pad or squash.")
+        if self.precision not in (None, "float"):
+            raise RaykbError(f"There is no precision {self.precision!r}. Choose float.")
+
+
+def add(
+    address: str,
+    entries: Sequence[storage.Entry],
+    reading: Reading,
+    options: Adding,
+    engines: Engines,
+    progress: Progress,
+) -> Tally:
+    entries = list(dict.fromkeys(entries))
+    command = Command("add " + " ".join(entry.name for entry in entries)[:200])
+    tally = Tally()
+    while True:
+        run = _Run(address, entries, reading, options, progress, tally)
+        try:
+            run.finish(command, engines)
+            return tally
+        except OutdatedError:
+            # The encoder was switched. What was committed went along, and resuming does the rest.
+            options = dataclasses.replace(options, encoder=None, fit=None)
+            done = run.intake.outcomes.copy()
+            done.pop("unchanged", 0)
+            tally.count(done)
+            tally = dataclasses.replace(tally, conflicts=[], rejected=[], labels=type(done)())
+            tally.unchanged = -(
+                tally.added + tally.relabelled + tally.duplicates + tally.overridden
+            )
+
+
+class _Run:
+    def __init__(
+        self,
+        address: str,
+        entries: Sequence[storage.Entry],
+        reading: Reading,
+        options: Adding,
+        progress: Progress,
+        tally: Tally,
+    ) -> None:
+        self._address, self._options, self._progress, self._tally = (
+            address,
+            options,
+            progress,
+            tally,
+        )
+        self._sources = [entry.address for entry in entries]
+        progress("Listing")
+        self._snapshot = Snapshot.find(address)
+        if not self._snapshot:
+            commits.check_vacant(address)
+        self._ledger = Ledger(self._snapshot, options.keep_originals)
+        self.intake = Intake()
+        self._arrivals = Arrivals()
+        self._images = Work()
+        self._ready = Work()  # Vectors, and files judged by their listing: nothing to hand out.
+        self._vector_files: list[Archive] = []
+        self._image_paths: dict[str, str] = {}  # For each source, one path that workers will read.
+        self._usable = 0
+        self._list(itertools.chain(*(sources.listing(entry, reading) for entry in entries)))
+
+    def _list(self, listed: Iterable[Record | Archive]) -> None:
+        said: dict[int, tuple[str, str]] = {}  # The first source to list each file, and its label.
+        for item in listed:
+            if isinstance(item, Archive):
+                self._list_archive(item)
+                continue
+            location = item.location
+            if not len(said) % 1024:
+                self._progress("Listing", len(said))
+            mention = location.source, location.label
+            source, label = first = said.setdefault(hash(location.uri), mention)
+            if first is mention or (label == location.label and source != location.source):
+                self._list_file(item)
+            elif label == location.label:
+                self._tally.duplicates += 1
+            else:
+                self._ledger.confirm(location, None)
+                both = [location._replace(label=label), location]
+                self._tally.conflicts.append(conflict(None, label, both))
+        skipped = self._ledger.confirm_skipped()
+        self._tally.unchanged += skipped.total()
+        self._tally.labels.update(skipped)
+        self._usable += skipped.total()
+
+    def _list_file(self, record: Record) -> None:
+        record.id = self._ledger.id_at(record.location) or ""
+        if record.id or record.error:
+            self._ready.add_file(record)
+        else:
+            self._images.add_file(record)
+            self._image_paths.setdefault(record.location.source, record.location.uri)
+
+    def _list_archive(self, archive: Archive) -> None:
+        if self._ledger.skip_archive(archive.stamp):
+            return
+        work = self._images if archive.dimension is None else self._ready
+        work.add_pieces(self._arrivals.expect(archive), archive.count)
+        if archive.dimension is None:
+            self._image_paths[archive.address] = archive.address
+        else:
+            self._vector_files.append(archive)
+
+    def _is_news(self, record: Record) -> bool:
+        """Counts a record that has been looked at. True if the bank must change for it."""
+        location = record.location
+        if record.error:
+            self._tally.rejected.append({"uri": location.uri, "reason": record.error})
+            if record.error != MISSING:
+                self._ledger.confirm(location, None)
+            return False
+        self._usable += 1
+        self._tally.labels[location.label] += 1
+        unchanged = self._ledger.confirm(location, record.id)
+        self._tally.unchanged += unchanged
+        return not unchanged
+
+    def finish(self, command: Command, engines: Engines) -> None:
+        options, tally = self._options, self._tally
+        if not self._images.count + self._ready.count:
+            self._check_rejections()  # Before a model is loaded for nothing.
+        self._progress("Loading the encoder")
+        stored = self._snapshot.fingerprint if self._snapshot else None
+        fingerprint = compatibility.for_adding(
+            stored, options.encoder, options.fit, self._vector_files
+        )
+        if self._images.count:
+            compatibility.check_takes_images(fingerprint)
+        writer = Writer(self._address, fingerprint, command, options.dry_run)
+
+        def commit(chunk: list[Record]) -> None:
+            decide = functools.partial(take_in, chunk, self._ledger)
+            self.intake.update(writer.change({record.id for record in chunk}, decide))
+
+        with engines.start(list(self._image_paths.values())[:100], self._images.count) as engine:
+            decoder = self._decoder(fingerprint)
+            pieces = self._images.pieces()
+            process = engine.decode if options.dry_run else engine.encode
+            in_chunks(
+                self._news(process(pieces, decoder) if pieces else ()), options.commit_every, commit
+            )
+
+        self._check_rejections()
+        tally.count(self.intake.outcomes)
+        self.intake.outcomes.clear()
+        tally.conflicts += self.intake.conflicts
+        settlement = Settlement(self._ledger, self.intake, self._sources, options.prune)
+        settlement.run(writer, tally, confirmed=options.yes or options.dry_run)
+        tally.version = writer.snapshot.version if writer.snapshot else 0
+        tally.rejected.sort(key=lambda rejection: rejection["uri"])
+
+    def _decoder(self, fingerprint: Fingerprint) -> Decoder:
+        storing = not self._options.dry_run
+        originals = storing and self._options.keep_originals
+        return Decoder(fingerprint, storing, originals, self._ledger.encoded)
+
+    def _news(self, images: Iterable[Record]) -> Iterator[Record]:
+        total = self._ready.count + self._images.count
+        self._progress("Adding", 0, total)
+        ready = (record for piece in self._ready.pieces() for record in piece())
+        for done, record in enumerate(self._arrivals.mark(itertools.chain(ready, images)), 1):
+            self._progress("Adding", done, max(done, total))
+            self._tally.encoded += record.thumbnail is not None
+            if self._is_news(record):
+                yield record
+
+    def _check_rejections(self) -> None:
+        rejected = self._tally.rejected
+        example = "{uri}: {reason}".format(**rejected[0]) if rejected else ""
+        if not self._usable:
+            where = ", ".join(self._sources[:3])
+            why = (
+                f"All {len(rejected):,} were rejected, such as {example}"
+                if rejected
+                else (
+                    "A source is a folder of images, a manifest, a .parquet file or a .tar shard."
+                )
+            )
+            raise RaykbError(f"Found no usable image in {where}. {why}")
+        share = len(rejected) / (len(rejected) + self._usable)
+        if len(rejected) > _TOLERATED_FILES and share > _TOLERATED_SHARE:
+            raise RaykbError(
+                f"{len(rejected):,} files ({share:.0%}) were rejected, such as {example}\n"
+                "The usable ones are in the bank. Mend or remove the others, and repeat."
+            )

@@ -1,0 +1,77 @@
+"""Keeping the vectors of different encoders apart."""
+
+from collections.abc import Sequence
+
+from raykb import encoders
+from raykb.encoders import DEFAULT, NONE, Fingerprint
+from raykb.encoders.fingerprint import split_name
+from raykb.errors import RaykbError
+from raykb.images import Fit
+from raykb.sources import Archive
+
+
+def for_adding(
+    stored: Fingerprint | None, name: str | None, fit: Fit | None, files: Sequence[Archive]
+) -> Fingerprint:
+    """The fingerprint that an `add` works with. `files` are its sources of vectors."""
+    fingerprint = stored or _for_new_bank(name, fit, files)
+    if stored and name and not _is_called(stored, name):
+        raise RaykbError(
+            f"The bank's encoder is {stored.name}, not {name}, and their vectors don't mix. "
+            "Leave out --encoder, make another bank, or switch with: raykb reindex"
+        )
+    if fit and fit != fingerprint.fit and fingerprint.name != NONE:
+        raise RaykbError(
+            f"The bank's images are made square by {fingerprint.fit}. Leave out --fit."
+        )
+    for file in files:
+        if not file.fingerprint and not name and fingerprint.name != NONE:
+            raise _unnamed(file, fingerprint.name)
+        check_vectors(file, fingerprint)
+    return fingerprint
+
+
+def _is_called(stored: Fingerprint, name: str) -> bool:
+    if NONE in (name, stored.name):
+        return name == stored.name
+    return split_name(name) == split_name(stored.name)
+
+
+def _for_new_bank(name: str | None, fit: Fit | None, files: Sequence[Archive]) -> Fingerprint:
+    if name == NONE:
+        if not files:
+            raise RaykbError("--encoder none takes only Parquet files with a vector column.")
+        return Fingerprint(NONE, files[0].dimension or 0)
+    if files and (described := files[0].fingerprint) and (not name or _is_called(described, name)):
+        return described
+    if files and not name:
+        raise _unnamed(files[0], DEFAULT)
+    return encoders.describe(name or DEFAULT, fit or "crop")
+
+
+def _unnamed(file: Archive, likely: str) -> RaykbError:
+    return RaykbError(
+        f"{file.address} does not say which encoder made its vectors. Name it, as in "
+        f"--encoder {likely}, or use --encoder none for a bank that takes only vectors."
+    )
+
+
+def check_vectors(file: Archive, fingerprint: Fingerprint) -> None:
+    if file.fingerprint and (differences := fingerprint.differences(file.fingerprint)):
+        raise RaykbError(
+            f"{file.address} has vectors of {file.fingerprint.name}, which differs from the "
+            f"bank's {fingerprint.name} in: {', '.join(differences)}. Use the images instead."
+        )
+    if file.dimension != fingerprint.dimension:
+        raise RaykbError(
+            f"{file.address} has vectors of length {file.dimension}, but those of the bank's "
+            f"encoder ({fingerprint.name}) have length {fingerprint.dimension}."
+        )
+
+
+def check_takes_images(fingerprint: Fingerprint) -> None:
+    if fingerprint.name == NONE:
+        raise RaykbError(
+            "This bank has no encoder, so it takes vectors, not images. "
+            "To use images, make the bank with --encoder set to the model behind its vectors."
+        )

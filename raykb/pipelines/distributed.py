@@ -1,0 +1,184 @@
+"""The pipelines on Ray Data: read and decode in tasks, encode in actors, search in shard actors."""
+
+import logging
+import math
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import ray
+import ray.data
+
+from raykb.bank.parts import Part, bytes_in_memory
+from raykb.bank.snapshot import Snapshot
+from raykb.encoders import Fingerprint
+from raykb.errors import RaykbError
+from raykb.pipelines import placement, runtime
+from raykb.pipelines.local import without_pixels
+from raykb.pipelines.stages import Classifier, Decoder, Embedder, Outcome, batched
+from raykb.records import Piece, Record
+from raykb.search.neighbors import Neighbors, merge
+
+# Shares of a CPU that are reserved. Encoders that held them all would starve their own input.
+_ENCODER_CPU, _TASK_CPU, _SHARD_CPU = 0.5, 0.25, 0.01
+_ENCODER_GPU = 0.6  # One to a GPU, with room left for a server's encoders.
+_RETRIES = 10
+
+
+def _pack(items: Iterable[Any]) -> pa.Table:
+    return pa.table({"item": pa.array(map(pickle.dumps, items), pa.large_binary())})
+
+
+def _unpack(table: pa.Table) -> list[Any]:
+    """Raises an error that an earlier stage sent on, so that it reaches the user as it was."""
+    items = [pickle.loads(item.as_buffer()) for item in table["item"]]
+    for item in items:
+        if isinstance(item, RaykbError):
+            raise item
+    return items
+
+
+def _stage(table: pa.Table, work: Callable[[list[Any]], Iterable[Any]]) -> Iterator[pa.Table]:
+    try:
+        yield from map(_pack, batched(work(_unpack(table)), 32))
+    except RaykbError as error:
+        yield _pack([error])
+
+
+def _read(table: pa.Table, decoder: Any, pixels: bool) -> Iterator[pa.Table]:
+    def work(pieces: list[Piece]) -> Iterable[Record]:
+        records: Iterable[Record] = (record for piece in pieces for record in piece())
+        if decoder:
+            records = map(ray.get(decoder), records)
+        return records if pixels else map(without_pixels, records)
+
+    yield from _stage(table, work)
+
+
+class _Encode:
+    def __init__(self, fingerprint: Fingerprint, threads: int) -> None:
+        self._embedder = Embedder(fingerprint, threads)
+
+    def __call__(self, table: pa.Table) -> Iterator[pa.Table]:
+        yield from _stage(table, self._embedder)
+
+
+def _answer(table: pa.Table, classifier: Classifier, shards: list[Any]) -> Iterator[pa.Table]:
+    def search(queries: np.ndarray, k: int) -> Neighbors:
+        asked = [shard.search.remote(queries, k, classifier.version) for shard in shards]
+        return merge(ray.get(asked), k)
+
+    yield from _stage(table, lambda records: classifier(records, search))
+
+
+class RayEngine:
+    def __init__(self) -> None:
+        self._nodes = placement.working_nodes()
+        self._gpus = int(sum(node.gpus for node in self._nodes))
+        self._shards: list[Any] = []
+        self._streams: list[Any] = []
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+
+    def close(self) -> None:
+        for stream in self._streams:
+            stream.close()
+        for shard in self._shards:
+            ray.kill(shard)
+
+    def decode(self, pieces: Sequence[Piece], decoder: Decoder) -> Iterator[Record]:
+        return self._results(self._read(pieces, decoder, pixels=False))
+
+    def encode(self, pieces: Sequence[Piece], decoder: Decoder) -> Iterator[Record]:
+        return self._results(self._encode(self._read(pieces, decoder), decoder.fingerprint))
+
+    def classify(
+        self,
+        pieces: Sequence[Piece],
+        decoder: Decoder | None,
+        snapshot: Snapshot,
+        shards: int | None,
+        classifier: Classifier,
+    ) -> Iterator[Outcome]:
+        self._start_shards(snapshot, shards)
+        queries = self._read(pieces, decoder)
+        if decoder:
+            queries = self._encode(queries, decoder.fingerprint)
+        answers = queries.map_batches(
+            _answer,
+            fn_args=(classifier, self._shards),
+            batch_size=256 if decoder else 1024,
+            batch_format="pyarrow",
+            # These tasks only wait for shards, and each that waits takes a process.
+            compute=ray.data.TaskPoolStrategy(size=max(2, len(self._nodes))),
+            num_cpus=_SHARD_CPU,
+        )
+        answers.context.execution_options.preserve_order = True
+        return self._results(answers)
+
+    def _read(self, pieces: Sequence[Piece], decoder: Decoder | None, pixels: bool = True) -> Any:
+        # A GPU takes images faster than Ray Data schedules tasks of one small piece.
+        together = min(8, math.ceil(len(pieces) / 64 / self._gpus)) if self._gpus else 1
+        dataset = ray.data.from_arrow([_pack(group) for group in batched(pieces, together)])
+        context = dataset.context
+        context.enable_progress_bars = context.print_on_execution_start = False
+        context.target_max_block_size = 2**25 if self._gpus else 2**23
+        cpus = sum(node.cpus for node in self._nodes)
+        return dataset.map_batches(
+            _read,
+            fn_args=(decoder and ray.put(decoder), pixels),
+            batch_size=None,
+            batch_format="pyarrow",
+            compute=ray.data.TaskPoolStrategy(size=max(1, int(cpus))),
+            num_cpus=_TASK_CPU,
+            max_retries=_RETRIES,
+        )
+
+    def _encode(self, dataset: Any, fingerprint: Fingerprint) -> Any:
+        cpus = [int(node.cpus) for node in self._nodes] or [1]
+        # Small actors scale better than large ones, but each holds a copy of the model.
+        threads = max(1, min(4, min(cpus) // 4))
+        actors = self._gpus or max(1, sum(count // threads for count in cpus))
+        return dataset.map_batches(
+            _Encode,
+            fn_constructor_args=(fingerprint, threads),
+            batch_size=256 if self._gpus else 32,
+            batch_format="pyarrow",
+            compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=2),
+            num_cpus=threads * _ENCODER_CPU,
+            num_gpus=_ENCODER_GPU if self._gpus else 0,
+            # A private Ray has no node to lose, and Ray Data logs an error for restartable pools.
+            max_restarts=0 if runtime.is_private() else -1,
+            max_task_retries=_RETRIES,
+        )
+
+    def _start_shards(self, snapshot: Snapshot, count: int | None) -> None:
+        from raykb.bank.shard import Shard  # Imports torch, which readers and encoders do without.
+
+        layout = placement.plan(bytes_in_memory(snapshot), self._nodes, count)
+        actor = ray.remote(
+            num_cpus=_SHARD_CPU,
+            memory=layout.memory,
+            scheduling_strategy="SPREAD",
+            max_restarts=-1,
+            max_task_retries=_RETRIES,
+        )(Shard)
+        parts = (Part(number, layout.shards) for number in range(layout.shards))
+        self._shards = [actor.remote(snapshot.address, part, layout.threads) for part in parts]
+        for shard in self._shards:
+            shard.load.remote(snapshot.version)  # While the encoders start.
+
+    def _results(self, dataset: Any) -> Iterator[Any]:
+        self._streams.append(tables := _tables(dataset))
+        for table in tables:
+            yield from _unpack(table)
+
+
+def _tables(dataset: Any) -> Iterator[pa.Table]:
+    try:
+        for bundle in dataset.iter_internal_ref_bundles():
+            yield from (table for table in ray.get(list(bundle.block_refs)) if len(table))
+    except ray.exceptions.RayError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise RaykbError(f"The job failed on Ray: {cause}\nRay's logs have the details.") from error

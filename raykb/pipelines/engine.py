@@ -1,0 +1,70 @@
+"""Where a job runs: in this process, on a Ray that raykb starts, or on a cluster."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from raykb.bank.snapshot import Snapshot
+from raykb.errors import RaykbError
+from raykb.pipelines.local import LocalEngine
+from raykb.pipelines.stages import Classifier, Decoder, Outcome
+from raykb.records import Piece, Record
+
+ENGINES = ("auto", "local", "ray")
+# Starting Ray takes about as long as encoding 200 images on two cores.
+_IMAGES_WORTH_RAY = 2000
+_VECTORS_WORTH_RAY = 100_000
+
+
+class Engine(Protocol):
+    def decode(self, pieces: Sequence[Piece], decoder: Decoder) -> Iterator[Record]:
+        """Every record, read and checked but without its pixels, in any order."""
+
+    def encode(self, pieces: Sequence[Piece], decoder: Decoder) -> Iterator[Record]:
+        """Every record, with its vector, in any order."""
+
+    def classify(
+        self,
+        pieces: Sequence[Piece],
+        decoder: Decoder | None,
+        snapshot: Snapshot,
+        shards: int | None,
+        classifier: Classifier,
+    ) -> Iterator[Outcome]:
+        """Every record's outcome, in order. Without a decoder the records are all vectors."""
+
+
+@dataclass(frozen=True)
+class Engines:
+    choice: str = "auto"
+    ray_address: str | None = None
+    local: LocalEngine = field(default_factory=LocalEngine)
+
+    def __post_init__(self) -> None:
+        if self.choice not in ENGINES:
+            raise RaykbError(f"There is no engine {self.choice!r}. Choose {', '.join(ENGINES)}.")
+
+    @contextlib.contextmanager
+    def start(self, paths: Iterable[str], images: int, vectors: int = 0) -> Iterator[Engine]:
+        """The engine for a job of this size, whose workers must be able to read `paths`."""
+        if not self._wants_ray(images, vectors):
+            yield self.local
+            return
+        from raykb.pipelines import runtime
+        from raykb.pipelines.distributed import RayEngine
+
+        with runtime.connected(self.ray_address):
+            runtime.check_visible(paths)
+            with contextlib.closing(RayEngine()) as engine:
+                yield engine
+
+    def _wants_ray(self, images: int, vectors: int) -> bool:
+        if self.choice == "local" or not images + vectors:
+            return False
+        running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        if self.choice == "ray" or self.ray_address or os.environ.get("RAY_ADDRESS") or running:
+            return True
+        return images >= _IMAGES_WORTH_RAY or vectors >= _VECTORS_WORTH_RAY

@@ -1,0 +1,84 @@
+"""The pipelines in this process, for jobs too small to repay starting Ray."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from raykb.bank.parts import Part
+from raykb.bank.snapshot import Snapshot
+from raykb.pipelines.stages import Classifier, Decoder, Embedder, Outcome, Search, batched
+from raykb.records import Piece, Record
+from raykb.search.neighbors import Neighbors, merge
+
+if TYPE_CHECKING:
+    from raykb.bank.shard import Shard
+
+T = TypeVar("T")
+
+
+class LocalEngine:
+    """Keeps its encoder and shards between jobs, so a program's second query is quick."""
+
+    def __init__(self) -> None:
+        self._embedder: Embedder | None = None
+        self._shards: list[Shard] = []
+        self._origin: object = None
+
+    def decode(self, pieces: Sequence[Piece], decoder: Decoder) -> Iterator[Record]:
+        return (without_pixels(decoder(record)) for piece in pieces for record in piece())
+
+    def encode(self, pieces: Sequence[Piece], decoder: Decoder) -> Iterator[Record]:
+        if not self._embedder or self._embedder.fingerprint != decoder.fingerprint:
+            self._embedder = Embedder(decoder.fingerprint)
+        embedder = self._embedder
+        decoded = (decoder(record) for piece in pieces for record in piece())
+        return (record for batch in _ahead(batched(decoded, 32)) for record in embedder(batch))
+
+    def classify(
+        self,
+        pieces: Sequence[Piece],
+        decoder: Decoder | None,
+        snapshot: Snapshot,
+        shards: int | None,
+        classifier: Classifier,
+    ) -> Iterator[Outcome]:
+        search = self.searcher(snapshot, shards)
+        records = self.encode(pieces, decoder) if decoder else (r for p in pieces for r in p())
+        for batch in batched(records, 128 if decoder else 1024):
+            yield from classifier(batch, search)
+
+    def searcher(self, snapshot: Snapshot, count: int | None) -> Search:
+        from raykb.bank.shard import Shard
+
+        count = count or 1
+        if self._origin != (origin := (snapshot.origin, count)):
+            self._shards = [Shard(snapshot.address, Part(n, count)) for n in range(count)]
+            self._origin = origin
+        shards = self._shards
+
+        def search(queries: np.ndarray, k: int) -> Neighbors:
+            return merge([shard.search(queries, k, snapshot.version) for shard in shards], k)
+
+        return search
+
+
+def without_pixels(record: Record) -> Record:
+    """For a dry run: an empty vector stands for the one that was not computed."""
+    if record.pixels is not None:
+        record.pixels, record.vector = None, np.empty(0, np.float32)
+    return record
+
+
+def _ahead(items: Iterator[list[T]]) -> Iterator[list[T]]:
+    """Prepares the next batch on a thread while the caller works on this one."""
+
+    def prepare() -> list[T]:
+        return next(items, [])
+
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(prepare)
+        while batch := coming.result():
+            coming = pool.submit(prepare)
+            yield batch

@@ -1,0 +1,116 @@
+"""Gathers the queries of many requests into one pass over the encoder and the shards."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from ray import serve
+
+from raykb import limits, vectors
+from raykb.errors import RaykbError, UnavailableError
+from raykb.pipelines import compatibility
+from raykb.records import Record
+from raykb.search.neighbors import Neighbors
+from raykb.serving.follower import Follower, View
+from raykb.serving.metrics import Metrics
+
+_BATCH = limits.REQUEST_QUERIES
+_WAITING_IMAGES, _WAITING_VECTORS = 2 * _BATCH, 16 * _BATCH
+
+
+@dataclass(frozen=True)
+class Request:
+    records: list[Record]  # All with bytes, or all with vectors.
+    k: int
+
+    @property
+    def has_images(self) -> bool:
+        return self.records[0].vector is None
+
+
+@dataclass(frozen=True)
+class Reply:
+    version: int
+    records: list[Record]
+    found: Neighbors | None  # A row for each record that has a vector.
+
+
+def _size(requests: Sequence[Request]) -> int:
+    return sum(min(len(request.records), _BATCH) for request in requests)
+
+
+# No waiting for company: a batch is whatever came while the last ones ran.
+_batching = serve.batch(
+    max_batch_size=_BATCH, batch_wait_timeout_s=0, max_concurrent_batches=2, batch_size_fn=_size
+)
+
+
+class Answering:
+    def __init__(self, follower: Follower, metrics: Metrics) -> None:
+        self._follower = follower
+        self._metrics = metrics
+        self._waiting = {True: 0, False: 0}
+
+        async def run(requests: list[Request]) -> list[Any]:
+            return await self._run(requests)
+
+        # Two queues, so that vectors never wait behind the encoder.
+        self._queues = {has_images: _batching(run) for has_images in (True, False)}
+
+    async def ask(self, request: Request) -> Reply:
+        kind, count = request.has_images, len(request.records)
+        most = _WAITING_IMAGES if kind else _WAITING_VECTORS
+        if self._waiting[kind] and self._waiting[kind] + count > most:
+            raise UnavailableError("The server is overloaded. Try again shortly.")
+        self._waiting[kind] += count
+        try:
+            reply: Reply | RaykbError = await self._queues[kind](request)
+        finally:
+            self._waiting[kind] -= count
+        if isinstance(reply, RaykbError):
+            raise reply
+        return reply
+
+    async def _run(self, requests: list[Request]) -> list[Reply | RaykbError]:
+        try:
+            with self._follower.lease() as view:
+                # Checked only now, because the encoder may have changed while they waited.
+                problems = [_problem(request, view) for request in requests]
+                sound = [each for each, wrong in zip(requests, problems, strict=True) if not wrong]
+                replies = iter(await self._answer(sound, view) if sound else ())
+                return [problem or next(replies) for problem in problems]
+        except RaykbError as error:
+            return [error] * len(requests)
+
+    async def _answer(self, requests: list[Request], view: View) -> list[Reply]:
+        records = [record for request in requests for record in request.records]
+        if requests[0].has_images:
+            with self._metrics.timing("encode"):
+                records = await view.fleet.encode(records)
+        queries = [record.vector for record in records if record.vector is not None]
+        found = None
+        if queries:
+            k = max(request.k for request in requests)
+            with self._metrics.timing("search"):
+                found = await view.fleet.search(np.stack(queries), k, view.bank.version)
+
+        replies, first_record, first_row = [], 0, 0
+        for request in requests:
+            own = records[first_record : first_record + len(request.records)]
+            rows = sum(record.vector is not None for record in own)
+            part = found[first_row : first_row + rows, : request.k] if found else None
+            replies.append(Reply(view.bank.version, own, part))
+            first_record, first_row = first_record + len(own), first_row + rows
+        return replies
+
+
+def _problem(request: Request, view: View) -> RaykbError | None:
+    try:
+        if request.has_images:
+            compatibility.check_takes_images(view.bank.fingerprint)
+        else:
+            vectors.as_queries(request.records[0].vector, view.bank.fingerprint.dimension)
+    except RaykbError as error:
+        return error
+    return None if view.labels else UnavailableError("The bank holds no samples.")

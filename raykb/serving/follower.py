@@ -1,0 +1,146 @@
+"""Keeps a server on the latest version of its bank that it has room for."""
+
+import asyncio
+import contextlib
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from raykb.bank.parts import Holding, bytes_in_memory
+from raykb.bank.snapshot import Snapshot
+from raykb.errors import RaykbError, UnavailableError
+from raykb.pipelines import placement
+from raykb.serving import fleet as fleets
+from raykb.serving.fleet import Fleet
+from raykb.serving.metrics import Metrics
+from raykb.serving.settings import Settings
+
+_POLL_SECONDS = 0.25
+_RETRY_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class View:
+    """All that one answer may come from: one version, and the fleet that holds it."""
+
+    bank: Snapshot
+    fleet: Fleet
+    holdings: list[Holding]
+    labels: Counter[str]
+
+
+class Follower:
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self._settings = settings
+        self._metrics = metrics
+        self._view: View | None = None
+        self._users: Counter[Fleet] = Counter()
+        self._behind: dict[str, Any] | None = None
+        self._retiring: set[asyncio.Task[None]] = set()
+        self.started = asyncio.create_task(self._start())
+        self._following = asyncio.create_task(self._follow())
+
+    @property
+    def view(self) -> View:
+        if not self._view:
+            raise UnavailableError("The shards are still loading.")
+        return self._view
+
+    @contextlib.contextmanager
+    def lease(self) -> Iterator[View]:
+        """The current view, whose fleet stays up until the caller is done with it."""
+        view = self.view
+        self._users[view.fleet] += 1
+        try:
+            yield view
+        finally:
+            self._users[view.fleet] -= 1
+
+    def info(self) -> dict[str, Any]:
+        view = self.view
+        shards = [
+            {
+                "rows": each.labels.total(),
+                "bytes_held": each.bytes_held,
+                "bytes_read": each.bytes_read,
+            }
+            for each in view.holdings
+        ]
+        serving = {"shards": shards, "replicas": view.fleet.layout.replicas, "behind": self._behind}
+        return view.bank.summary(view.labels) | serving
+
+    async def stop(self) -> None:
+        self._following.cancel()
+        if self._view:
+            await asyncio.to_thread(fleets.delete, self._view.fleet.names)
+
+    async def _start(self) -> None:
+        # A router that died left its fleet behind, and with it the memory that ours needs.
+        if orphans := await asyncio.to_thread(fleets.deployed):
+            await asyncio.to_thread(fleets.delete, orphans)
+            await asyncio.sleep(1)  # For the nodes to report what was freed.
+        await self._move_to(await asyncio.to_thread(Snapshot.open, self._settings.bank))
+
+    async def _follow(self) -> None:
+        await asyncio.wait([self.started])
+        while True:
+            latest = None
+            try:
+                if not self._view:
+                    await self._start()
+                latest = await asyncio.to_thread(self.view.bank.latest)
+                if (
+                    latest.origin != self.view.bank.origin
+                    or latest.version != self.view.bank.version
+                ):
+                    await self._move_to(latest)
+                self._behind = None
+            except Exception as error:  # Whatever happened, the last version can still be served.
+                if not isinstance(error, RaykbError):
+                    logging.getLogger("ray.serve").exception("Can't follow the bank.")
+                self._behind = {"latest_version": latest and latest.version, "reason": str(error)}
+            if self._view:
+                self._metrics.show(self._view.bank.version, self._view.holdings, bool(self._behind))
+            await asyncio.sleep(_RETRY_SECONDS if self._behind else _POLL_SECONDS)
+
+    async def _move_to(self, bank: Snapshot) -> None:
+        old = self._view.fleet if self._view else None
+        size = await asyncio.to_thread(bytes_in_memory, bank)
+        fleet = old
+        if not fleet or not self._can_follow(bank, size):
+            fleet = await asyncio.to_thread(self._deploy, bank, size, old)
+        try:
+            holdings = await fleet.load(bank.version)
+        except RaykbError:
+            self._retire(fleet, keep=old)
+            raise
+        labels = sum((holding.labels for holding in holdings), Counter[str]())
+        self._view = View(bank, fleet, holdings, labels)
+        if old:
+            self._retire(old, keep=fleet)
+
+    def _can_follow(self, bank: Snapshot, size: int) -> bool:
+        view = self.view
+        same = (bank.origin, bank.fingerprint) == (view.bank.origin, view.fleet.fingerprint)
+        return same and view.fleet.layout.holds(size)
+
+    def _deploy(self, bank: Snapshot, size: int, old: Fleet | None) -> Fleet:
+        settings = self._settings
+        least = old.layout.shards + 1 if old and not old.layout.holds(size) else 1
+        layout = placement.plan(
+            size, placement.working_nodes(), settings.shards, settings.replicas, least
+        )
+        return Fleet.deploy(settings, bank, layout, old)
+
+    def _retire(self, fleet: Fleet, keep: Fleet | None) -> None:
+        async def when_unused() -> None:
+            while self._users[fleet]:
+                await asyncio.sleep(0.1)
+            del self._users[fleet]
+            await asyncio.to_thread(fleets.delete, fleet.names - (keep.names if keep else set()))
+
+        if fleet is not keep:
+            self._retiring.add(task := asyncio.create_task(when_unused()))
+            task.add_done_callback(self._retiring.discard)

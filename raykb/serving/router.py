@@ -1,0 +1,59 @@
+"""The deployment that takes HTTP requests, and starts the shards and encoders behind it."""
+
+import asyncio
+import dataclasses
+from typing import Any
+
+from fastapi import FastAPI
+from ray import serve
+
+from raykb import storage
+from raykb.errors import RaykbError
+from raykb.serving import routes
+from raykb.serving.follower import Follower
+from raykb.serving.gate import OPEN_REQUESTS
+from raykb.serving.metrics import Metrics
+from raykb.serving.settings import Settings, Tokens, given_token
+from raykb.serving.workers import QUIET
+
+
+@serve.deployment(
+    # Far above the gate's limit, so that it is the gate that refuses, at once and in JSON.
+    max_ongoing_requests=64 * OPEN_REQUESTS,
+    max_queued_requests=64 * OPEN_REQUESTS,
+    # On the head, so that losing a worker node never takes open requests with it.
+    ray_actor_options={"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}},
+    graceful_shutdown_wait_loop_s=0.2,
+    logging_config=QUIET,
+)
+@serve.ingress()
+class Router:
+    async def __init__(self, settings: Settings, tokens: Tokens | None, wait: bool) -> None:  # type: ignore[misc]
+        if not tokens and not given_token():
+            raise RaykbError("Set RAYKB_TOKEN in the environment of the Ray head.")
+        self._tokens = tokens or Tokens.of(given_token())
+        self._metrics = Metrics()
+        self._follower = Follower(settings, self._metrics)
+        if wait:
+            await self._follower.started
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return routes.build(self._follower, self._tokens, self._metrics)
+
+    async def loaded(self) -> dict[str, Any] | RaykbError:
+        """What `/v1/bank` says once the shards have loaded, or why they did not."""
+        try:
+            await asyncio.shield(self._follower.started)
+        except RaykbError as error:
+            return error
+        return self._follower.info()
+
+    async def __del__(self) -> None:
+        if follower := getattr(self, "_follower", None):
+            await follower.stop()
+
+
+def application(arguments: dict[str, Any]) -> Any:
+    """For `serve deploy` and KubeRay, which send traffic as soon as the router has started."""
+    settings = dataclasses.replace(Settings(**arguments), bank=storage.resolve(arguments["bank"]))
+    return Router.bind(settings, None, wait=True)

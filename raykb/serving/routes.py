@@ -1,0 +1,145 @@
+"""The HTTP routes."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, FastAPI, Query, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+
+from raykb import limits
+from raykb.errors import RaykbError, StorageError, UnavailableError
+from raykb.pipelines.stages import Classifier
+from raykb.serving import answering, bodies
+from raykb.serving.answering import Answering, Reply
+from raykb.serving.follower import Follower
+from raykb.serving.gate import Gate, refusal
+from raykb.serving.metrics import Metrics
+from raykb.serving.settings import Tokens
+from raykb.vote.answer import Answer, Failure
+from raykb.vote.ballot import Ballot
+
+
+@dataclass(frozen=True)
+class Predictions:
+    predictions: list[Answer | Failure]
+
+
+def build(follower: Follower, tokens: Tokens, metrics: Metrics) -> FastAPI:
+    app = FastAPIOffline(
+        title="raykb",
+        version="1",
+        description="Classifies images by looking them up in a bank of labelled ones.",
+        redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    app.add_middleware(Gate, tokens, metrics)
+    for kind in (RaykbError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _refuse)
+    app.include_router(
+        _queries(follower, metrics),
+        prefix="/v1",
+        dependencies=[Depends(HTTPBearer(auto_error=False))],  # For the page; the gate checks it.
+        responses={status: {"model": bodies.Refusal} for status in ("4XX", "503")},
+    )
+
+    @app.get("/readyz", tags=["health"])
+    async def ready() -> dict[str, str]:
+        """200 while every shard is loaded."""
+        with follower.lease() as view:
+            if not await view.fleet.is_whole():
+                raise UnavailableError("A shard or the encoder is not answering.")
+        return {"status": "ready"}
+
+    @app.get("/healthz", tags=["health"])
+    async def alive() -> dict[str, str]:
+        """200 while the process lives."""
+        return {"status": "alive"}
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> RedirectResponse:
+        return RedirectResponse("docs")
+
+    return app
+
+
+async def _refuse(_: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, HTTPException):
+        return refusal(error.status_code, error.detail)
+    if isinstance(error, RequestValidationError):
+        return refusal(400, bodies.explain(error.errors()))
+    return refusal(503 if isinstance(error, UnavailableError | StorageError) else 400, str(error))
+
+
+def _queries(follower: Follower, metrics: Metrics) -> APIRouter:
+    routes = APIRouter(tags=["queries"])
+    asker = Answering(follower, metrics)
+
+    async def respond(reply: Reply, stage: str, body: Callable[[], Any]) -> JSONResponse:
+        def render() -> JSONResponse:
+            with metrics.timing(stage):
+                return JSONResponse(body())
+
+        return render() if len(reply.records) < 16 else await asyncio.to_thread(render)
+
+    @routes.post("/classify", response_model=Predictions, openapi_extra=bodies.QUERIES)
+    async def classify(
+        request: Request,
+        k: Annotated[int | None, Query(description="How many neighbors vote.")] = None,
+        vote: str | None = None,
+    ) -> JSONResponse:
+        """Labels up to 256 images, or vectors, each with the samples behind its answer."""
+        ballot = Ballot.of(vote, k)
+        if request.headers.get("content-type", "").lower().startswith("multipart/"):
+            records = await bodies.image_records(request)
+        else:
+            body = await bodies.search(request)
+            ballot = Ballot.of(vote, body.k if k is None and "k" in body.model_fields_set else k)
+            dimension = follower.view.bank.fingerprint.dimension
+            records = bodies.vector_records(body.vectors, ballot.k, dimension)
+        reply = await asker.ask(answering.Request(records, ballot.k))
+        if all(record.error for record in reply.records):
+            raise RaykbError(f"{reply.records[0].location.uri}: {reply.records[0].error}")
+
+        def predictions() -> dict[str, Any]:
+            outcomes = Classifier(ballot, reply.version).vote(reply.records, reply.found)
+            return {"predictions": [outcome.answer.to_dict() for outcome in outcomes]}
+
+        return await respond(reply, "vote", predictions)
+
+    @routes.post("/search", response_model=bodies.Matches, openapi_extra=bodies.SEARCH)
+    async def search(request: Request) -> JSONResponse:
+        """The k nearest samples to each vector."""
+        body = await bodies.search(request)
+        limits.check_k(body.k)
+        dimension = follower.view.bank.fingerprint.dimension
+        records = bodies.vector_records(body.vectors, body.k, dimension)
+        reply = await asker.ask(answering.Request(records, body.k))
+        return await respond(reply, "list", lambda: _matches(reply))
+
+    @routes.get("/bank")
+    async def bank() -> dict[str, Any]:
+        """The version that is served, its labels and encoder, and what each shard holds."""
+        return follower.info()
+
+    return routes
+
+
+def _matches(reply: Reply) -> dict[str, Any]:
+    found = reply.found
+    assert found
+    columns = (found.ids, found.uris, found.metas, found.labels, found.distances)
+    neighbors = [
+        [
+            {"id": id_, "uri": uri, "meta": json.loads(meta), "label": label, "distance": distance}
+            for id_, uri, meta, label, distance in zip(*row, strict=True)
+        ]
+        for row in zip(*(column.tolist() for column in columns), strict=True)
+    ]
+    return {"version": reply.version, "neighbors": neighbors}

@@ -1,0 +1,91 @@
+"""`serve`: runs the router until interrupted, then takes everything down."""
+
+import contextlib
+import ipaddress
+import logging
+import secrets
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import ray
+from ray import serve as ray_serve
+
+from raykb.errors import RaykbError
+from raykb.pipelines import runtime
+from raykb.serving import fleet
+from raykb.serving.router import Router
+from raykb.serving.settings import Settings, Tokens, given_token
+from raykb.serving.workers import QUIET
+
+_NAME = "raykb"
+
+
+def serve(
+    settings: Settings,
+    host: str,
+    port: int,
+    ray_address: str | None,
+    on_ready: Callable[[dict[str, Any]], None],
+) -> None:
+    _check_port(host, port)
+    made = None if given_token() else secrets.token_urlsafe(24)
+    with contextlib.suppress(KeyboardInterrupt), runtime.connected(ray_address):
+        _stop_on_sigterm()
+        runtime.check_visible([settings.bank])
+        with _proxy(host, port):
+            router = Router.bind(settings, Tokens.of(made or given_token()), wait=False)
+            loaded = ray_serve.run(router, name=_NAME).loaded.remote().result()
+            if isinstance(loaded, RaykbError):
+                raise loaded
+            on_ready(loaded | {"url": _url(host, port), "token": made})
+            while True:
+                time.sleep(3600)
+
+
+def _check_port(host: str, port: int) -> None:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
+        raise RaykbError(
+            f"Can't listen on {host} port {port}: {cause}. Choose another --port or --host."
+        ) from None
+
+
+def _url(host: str, port: int) -> str:
+    with contextlib.suppress(ValueError):
+        if ipaddress.ip_address(host).is_unspecified:
+            host = socket.gethostname()
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _stop_on_sigterm() -> None:
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+@contextlib.contextmanager
+def _proxy(host: str, port: int) -> Iterator[None]:
+    if ray_serve.status().applications:
+        raise RaykbError(
+            "This cluster already runs Ray Serve, which has one port for all its applications. "
+            "Add raykb to its Serve config, or stop it with: serve shutdown"
+        )
+    logging.getLogger("ray.serve").disabled = True
+    ray_serve.shutdown()  # An idle Serve would keep its old host and port.
+    try:
+        ray_serve.start("HeadOnly", {"host": host, "port": port}, logging_config=QUIET)
+    except (RuntimeError, ray.exceptions.RayError) as error:
+        ray_serve.shutdown()
+        cause = str(error).strip().rpartition("\n")[2]
+        raise RaykbError(f"Can't listen on {host} port {port} of the Ray head: {cause}") from None
+    try:
+        yield
+    finally:
+        fleet.delete([_NAME])  # The router finishes its open requests while the shards still run.
+        ray_serve.shutdown()
