@@ -23,6 +23,7 @@ from raykb.pipelines.add import Adding, add
 from raykb.pipelines.chunks import COMMIT_SECONDS
 from raykb.pipelines.classify import Queries, Query, classify
 from raykb.pipelines.engine import Engines
+from raykb.pipelines.reindex import Reindexed, reindex
 from raykb.pipelines.stages import Outcome
 from raykb.progress import Progress, silent
 from raykb.search.neighbors import Neighbors
@@ -157,6 +158,20 @@ class Bank:
         """Writes ids, uris, labels, meta and vectors to a Parquet file."""
         bank, address = self._latest(), storage.resolve(file)
         return {"version": bank.version, "samples": export(bank, address), "file": address}
+
+    def reindex(
+        self,
+        encoder: str,
+        *,
+        fit: Fit | None = None,
+        drop_missing: bool = False,
+        commit_every: float = COMMIT_SECONDS,
+    ) -> Reindexed:
+        """Encodes every original with another encoder, then switches in one commit. Resumes."""
+        bank = self._latest()
+        return reindex(
+            bank, encoder, fit, drop_missing, commit_every, self._engines, self._progress
+        )
 
     def serve(
         self,

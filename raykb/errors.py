@@ -15,3 +15,11 @@ class StorageError(RaykbError):
 
 class UnavailableError(RaykbError):
     """The server can't answer now, but the same request may succeed later."""
+
+
+class MissingOriginalsError(RaykbError):
+    """A reindex can't switch. `missing` has the id, uri and reason of each sample in the way."""
+
+    def __init__(self, message: str, missing: list[dict[str, str]]) -> None:
+        super().__init__(message)
+        self.missing = missing

@@ -46,7 +46,12 @@ def filesystem(bucket: str) -> fs.S3FileSystem:
 @functools.lru_cache(maxsize=8)
 def _filesystem(endpoint: str | None, region: str, _account: object) -> fs.S3FileSystem:
     # The SDK finds the credentials, and renews those that expire.
-    return fs.S3FileSystem(endpoint_override=endpoint, region=region, request_timeout=60)
+    return fs.S3FileSystem(
+        endpoint_override=endpoint,
+        region=region,
+        request_timeout=60,
+        allow_delayed_open=True,  # A small file is one PUT, which is safe to repeat.
+    )
 
 
 def lance_options(bucket: str) -> dict[str, str]:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import posixpath
 import re
+import shutil
 import stat
 import tempfile
 import time
@@ -156,6 +157,12 @@ def _open(address: str) -> pa.NativeFile:
     return filesystem.open_input_file(path)
 
 
+def delete_folder(address: str) -> None:
+    if find(address):
+        filesystem, path = _locate(address)
+        patiently(address, lambda: filesystem.delete_dir(path))
+
+
 class Reader:
     """A seekable file whose reads outlast passing trouble, for the tar and Parquet readers."""
 
@@ -200,7 +207,8 @@ def replacing(address: str) -> Iterator[Path]:
     def publish() -> None:
         if is_s3(address):
             filesystem, path = _locate(address)
-            fs.copy_files(str(scratch), path, destination_filesystem=filesystem)
+            with scratch.open("rb") as source, filesystem.open_output_stream(path, None) as target:
+                shutil.copyfileobj(source, target, 2**23)
         else:
             scratch.replace(address)
 

@@ -15,7 +15,6 @@ from lance.commit import CommitConflictError
 from raykb import storage
 from raykb.bank import schema
 from raykb.bank.snapshot import Snapshot, patiently, storage_options
-from raykb.encoders import Fingerprint
 from raykb.errors import RaykbError
 
 
@@ -41,7 +40,7 @@ def _is_ours(entry: storage.Entry) -> bool:
     return entry.name in ("_versions", "_transactions")  # Another writer is creating the bank.
 
 
-def create(address: str, fingerprint: Fingerprint) -> Snapshot:
+def create(address: str, columns: pa.Schema) -> Snapshot:
     """An empty bank, or the one that another writer made first."""
 
     def attempt() -> Snapshot:
@@ -52,7 +51,7 @@ def create(address: str, fingerprint: Fingerprint) -> Snapshot:
             # can lose a race and then overwrite the winner.
             lance.LanceDataset.commit(
                 address,
-                lance.LanceOperation.Overwrite(schema.create(fingerprint), []),
+                lance.LanceOperation.Overwrite(columns, []),
                 read_version=0,
                 max_retries=0,
                 storage_options=storage_options(address),

@@ -18,14 +18,19 @@ class RowIndex:
         self._rows = np.empty(0, np.uint64)
         self._fragments: dict[int, object] = {}
 
-    def fetch(self, snapshot: Snapshot, wanted: Collection[str]) -> dict[str, tuple[int, Sample]]:
-        """The row and facts of each wanted id that this version holds."""
+    def locate(self, snapshot: Snapshot, wanted: Collection[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of the wanted ids that this version holds, and which of them those are."""
         self._follow(snapshot)
         if not len(self._ids):
-            return {}
+            return self._rows, np.zeros(len(wanted), bool)
         packed = ids.pack(wanted)
         positions = self._ids.searchsorted(packed).clip(max=len(self._ids) - 1)
-        rows = self._rows[positions[self._ids[positions] == packed]]
+        held = self._ids[positions] == packed
+        return self._rows[positions[held]], held
+
+    def fetch(self, snapshot: Snapshot, wanted: Collection[str]) -> dict[str, tuple[int, Sample]]:
+        """The row and facts of each wanted id that this version holds."""
+        rows, _ = self.locate(snapshot, wanted)
         if not len(rows):
             return {}
         table = snapshot.take(rows.tolist(), schema.FACTS.names)

@@ -55,7 +55,10 @@ def vector_field(name: str, fingerprint: Fingerprint) -> pa.Field:
 
 def create(fingerprint: Fingerprint) -> pa.Schema:
     content = [("thumbnail", pa.binary()), ("original", pa.large_binary())]
-    fields = [*FACTS, *content, vector_field("vector", fingerprint)]
+    return described([*FACTS, *content, vector_field("vector", fingerprint)])
+
+
+def described(fields: Sequence[pa.Field]) -> pa.Schema:
     return pa.schema(fields, metadata={FORMAT_KEY: str(FORMAT), ORIGIN_KEY: uuid.uuid4().hex})
 
 

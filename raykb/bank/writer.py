@@ -55,7 +55,7 @@ class Writer:
             if not change.contents and all(samples.get(i) == s for i, s in change.samples.items()):
                 return outcome
             if not self.snapshot:
-                self.snapshot = commits.create(self._address, self._fingerprint)
+                self.snapshot = commits.create(self._address, schema.create(self._fingerprint))
             elif committed := self._commit(self.snapshot, stored, change, written):
                 self.snapshot = compact(committed, self._command)
                 return outcome

@@ -24,6 +24,7 @@ for command in (
     querying.eval,
     building.info,
     building.export,
+    building.reindex,
     querying.serve,
 ):
     app.command()(command)

@@ -23,7 +23,8 @@ Report = Annotated[
     str | None, Option(metavar="FILE.html", help="Write a page of queries beside their neighbors.")
 ]
 Fit = Annotated[
-    str | None, Option(metavar="crop|pad|squash", help="How images become square.  [default: crop]")
+    str | None,
+    Option(metavar="crop|pad|squash", help="How images become square; crop for a new bank."),
 ]
 CommitEvery = Annotated[
     float, Option(metavar="SECONDS", help="The most work that a killed run can lose.")

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import typing
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -45,8 +44,7 @@ class Adding:
 
     def __post_init__(self) -> None:
         limits.check_positive(commit_every=self.commit_every)
-        if self.fit not in (None, *typing.get_args(Fit)):
-            raise RaykbError(f"There is no fit {self.fit!r}. Choose crop, pad or squash.")
+        compatibility.check_fit(self.fit)
         if self.precision not in (None, "float"):
             raise RaykbError(f"There is no precision {self.precision!r}. Choose float.")
 

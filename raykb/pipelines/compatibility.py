@@ -1,5 +1,6 @@
 """Keeping the vectors of different encoders apart."""
 
+import typing
 from collections.abc import Sequence
 
 from raykb import encoders
@@ -67,6 +68,11 @@ def check_vectors(file: Archive, fingerprint: Fingerprint) -> None:
             f"{file.address} has vectors of length {file.dimension}, but those of the bank's "
             f"encoder ({fingerprint.name}) have length {fingerprint.dimension}."
         )
+
+
+def check_fit(fit: str | None) -> None:
+    if fit not in (None, *typing.get_args(Fit)):
+        raise RaykbError(f"There is no fit {fit!r}. Choose crop, pad or squash.")
 
 
 def check_takes_images(fingerprint: Fingerprint) -> None:
