@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup demo test lint
+
+# Does all the downloading, so that the other targets need no network.
+setup: .venv/ready
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/python -c "from raykb import encoders; \
+		[encoders.load(encoders.describe(e)) for e in ('clip-vit-b32', 'timm:resnet18.a1_in1k')]"
+	touch $@
+
+demo: setup
+	HF_HUB_OFFLINE=1 $(BIN)/raykb demo
+
+test: setup
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

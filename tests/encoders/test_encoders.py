@@ -1,0 +1,81 @@
+import dataclasses
+import io
+
+import numpy as np
+import open_clip
+import pytest
+import timm
+import torch
+from PIL import Image
+from sklearn.datasets import load_sample_images
+
+from raykb import RaykbError, encoders, ids, images
+from raykb.encoders.torch_runtime import TorchEncoder
+from tests.makers import picture, put, stored_vectors
+from tests.processes import run
+
+
+@pytest.fixture(scope="module")
+def real_photos():
+    """Two photographs, each in a wide, a tall and a small form."""
+    files = []
+    for array in load_sample_images().images:
+        for part in (array, array[:, 100:333], array[::11, ::13]):
+            files.append(io.BytesIO())
+            Image.fromarray(part).save(files[-1], "JPEG")
+    return [file.getvalue() for file in files]
+
+
+def clip():
+    model, transform = open_clip.create_model_from_pretrained("ViT-B-32-quickgelu", "openai")
+    return model.visual, transform
+
+
+def resnet():
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0)
+    return model, timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+
+
+@pytest.mark.parametrize(("name", "make"), [(None, clip), ("timm:resnet18.a1_in1k", resnet)])
+def test_stored_vectors_are_the_librarys_own(bank, tmp_path, real_photos, name, make):
+    for number, data in enumerate(real_photos):
+        put(tmp_path / f"photos/{number}.jpg", data)
+    bank.add(tmp_path / "photos", encoder=name)
+    stored = dict(zip(*stored_vectors(bank), strict=True))
+
+    model, transform = make()
+    with torch.inference_mode():
+        batch = torch.stack([transform(Image.open(io.BytesIO(data))) for data in real_photos])
+        expected = torch.nn.functional.normalize(model.eval()(batch)).numpy()
+    for data, vector in zip(real_photos, expected, strict=True):
+        assert stored[ids.of(data)] @ vector >= 0.999
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_torch_agrees_with_the_default_runtime(tiny, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    fingerprint = encoders.describe(tiny)
+    pixels = np.stack([fingerprint.pixels(images.decode(picture(c))) for c in ("red", "blue")])
+    ours, theirs = encoders.load(fingerprint)(pixels), TorchEncoder(fingerprint, device)(pixels)
+    assert ours == pytest.approx(theirs, abs=1e-5 if device == "cpu" else 1e-2)
+
+
+def test_other_weights_under_the_same_name_are_refused(tiny):
+    changed = dataclasses.replace(encoders.describe(tiny), weights="0" * 64)
+    with pytest.raises(RaykbError, match="differs from the bank's in its weights"):
+        encoders.load(changed)
+
+
+@pytest.mark.parametrize("name", ["clip", "timm:no_such_net", "open_clip:ViT-B-32"])
+def test_an_unknown_encoder_is_named(name):
+    with pytest.raises(RaykbError, match=name.rpartition(":")[2]):
+        encoders.describe(name)
+
+
+def test_weights_that_cannot_be_downloaded_leave_a_message_and_no_bank(tmp_path, photos):
+    done = run("add", tmp_path / "bank", photos, HF_HOME=str(tmp_path / "empty"))
+    assert done.returncode == 1
+    assert "Can't download or load the weights of clip-vit-b32" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert not (tmp_path / "bank").exists()

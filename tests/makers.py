@@ -1,0 +1,122 @@
+"""Small inputs for tests, and an independent search to check against."""
+
+import io
+import itertools
+import json
+import os
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+from raykb import encoders, ids, images
+from raykb.bank import schema
+from raykb.bank.snapshot import Snapshot
+
+COLORS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
+_clock = itertools.count(1_700_000_000)
+
+
+def picture(color="red", seed=0, size=(24, 24), format="PNG"):
+    """The bytes of a noisy patch of one color. Each seed gives other bytes."""
+    noise = np.random.default_rng(seed).integers(-30, 30, (size[1], size[0], 3))
+    buffer = io.BytesIO()
+    Image.fromarray((noise + COLORS[color]).astype(np.uint8)).save(buffer, format)
+    return buffer.getvalue()
+
+
+def put(path, data):
+    """Writes a file with a new time, however coarse the file system's clock is."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data.encode() if isinstance(data, str) else data)
+    os.utime(path, (now := next(_clock), now))
+    return path
+
+
+def class_folders(root, each=4, first_seed=0):
+    for color in COLORS:
+        for seed in range(first_seed, first_seed + each):
+            put(root / color / f"{seed:04}.png", picture(color, seed))
+    return root
+
+
+def vector_file(path, vectors, labels=None, first=0, **columns):
+    vectors = np.asarray(vectors, np.float32)
+    numbers = range(first, first + len(vectors))
+    table = {
+        "path": [f"v{number}" for number in numbers],
+        "label": labels or [f"c{number % 5}" for number in numbers],
+        "vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1]),
+    }
+    pq.write_table(pa.table(table | columns), path)
+    return path
+
+
+def random_vectors(rows, dimension=8, seed=0):
+    return np.random.default_rng(seed).standard_normal((rows, dimension), np.float32)
+
+
+def samples(bank):
+    tables = Snapshot.open(bank.address).scan(schema.FACTS.names)
+    return [sample for table in tables for sample in schema.samples_of(table)]
+
+
+def stored_vectors(bank):
+    snapshot = Snapshot.open(bank.address)
+    table = snapshot.dataset.to_table(columns=["id", snapshot.vector.name])
+    return table["id"].to_pylist(), np.stack(table[snapshot.vector.name].to_numpy())
+
+
+def counts(tally):
+    """The outcomes of an add that are not zero."""
+    names = "added unchanged relabelled replaced duplicates overridden pruned".split()
+    found = {name: getattr(tally, name) for name in names}
+    found |= {"conflicts": len(tally.conflicts), "rejected": len(tally.rejected)}
+    return {name: number for name, number in found.items() if number}
+
+
+def brute_force(names, vectors, query, k):
+    """The k nearest as (distance, id), one pair at a time."""
+    query = query.astype(np.float64)
+    pairs = [
+        (1 - vector @ query / np.linalg.norm(vector) / np.linalg.norm(query), id_)
+        for id_, vector in zip(names, vectors.astype(np.float64), strict=True)
+    ]
+    return sorted(pairs, key=lambda pair: (round(pair[0], 13), pair[1]))[:k]
+
+
+def tar_file(path, members):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+        for name, data in members.items():
+            header = tarfile.TarInfo(name)
+            header.size = len(data)
+            tar.addfile(header, io.BytesIO(data))
+    return put(path, buffer.getvalue())
+
+
+def hugging_face_file(path):
+    """Three red and two blue pictures, in the layout of the `datasets` library."""
+    names, labels = ["red", "blue"], [0, 1, 0, 1, 0]
+    images = [
+        {"bytes": picture(names[label], 100 + seed), "path": f"{names[label]}{seed}.png"}
+        for seed, label in enumerate(labels)
+    ]
+    features = {"image": {"_type": "Image"}, "label": {"_type": "ClassLabel", "names": names}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    table = pa.table({"image": images, "label": labels}, metadata=metadata)
+    pq.write_table(table, path, row_group_size=2)
+    return path
+
+
+def assert_encoded_by(bank, encoder, files):
+    """The bank holds, for each of these image files, the vector that this encoder gives it."""
+    fingerprint = encoders.describe(encoder)
+    pixels = np.stack([fingerprint.pixels(images.decode(data)) for data in files])
+    stored = dict(zip(*stored_vectors(bank), strict=True))
+    found = np.stack([stored[ids.of(data)] for data in files])
+    np.testing.assert_allclose(found, encoders.load(fingerprint)(pixels), atol=1e-3)

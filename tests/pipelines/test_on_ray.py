@@ -1,0 +1,70 @@
+"""The pipelines on one local Ray, against the same jobs in this process."""
+
+import os
+
+import pytest
+import ray
+
+import raykb
+from raykb import RaykbError
+from raykb.pipelines import runtime
+from tests.makers import class_folders, counts, hugging_face_file, picture, put, samples, tar_file
+
+
+@pytest.fixture(scope="module", autouse=True)
+def local_ray(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    put(home / ".aws/credentials", "[default]")
+    with pytest.MonkeyPatch.context() as patch:
+        for name, default in (("XDG_CACHE_HOME", "~/.cache"), ("HF_HOME", "~/.cache/huggingface")):
+            patch.setenv(name, os.path.expanduser(os.environ.get(name, default)))
+        patch.setenv("HOME", str(home))
+        put(home / "ray_bootstrap_config.yaml", "{}")  # So that a broken guard still asks nobody.
+        with runtime.connected():
+            yield
+
+
+def test_workers_have_the_guards_settings_and_the_users_files():
+    def look():
+        home = os.path.expanduser("~")
+        return dict(os.environ), os.listdir(home), os.listdir(f"{home}/.aws")
+
+    environment, home, aws = ray.get(ray.remote(look).remote())
+    assert environment["HOME"] != os.environ["HOME"]
+    assert (environment["RAY_AUTH_MODE"], len(environment["RAY_AUTH_TOKEN"])) == ("token", 64)
+    assert environment["RAY_USAGE_STATS_ENABLED"] == "0"
+    assert ("ray_bootstrap_config.yaml" in home, aws) == (True, ["credentials"])
+    assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
+
+
+def test_ray_builds_the_same_bank_and_gives_the_same_answers(bank, tmp_path, tiny):
+    photos = class_folders(tmp_path / "photos", each=40)
+    put(photos / "red/broken.jpg", b"<html>")
+    put(photos / "red/copy.png", picture("blue", 0))
+    shard = tar_file(tmp_path / "0.tar", {"a.png": picture("red", 70), "a.cls": b"red"})
+    sources = [photos, shard, hugging_face_file(tmp_path / "hf.parquet")]
+    distributed = raykb.Bank(tmp_path / "distributed", engine="ray")
+
+    expected = {"added": 126, "conflicts": 1, "rejected": 1}
+    assert counts(bank.add(sources, encoder=tiny)) == expected
+    assert counts(distributed.add(sources, encoder=tiny)) == expected
+    assert {(s.id, s.label) for s in samples(distributed)} == {
+        (s.id, s.label) for s in samples(bank)
+    }
+
+    def brief(answers):
+        return [(a.uri, getattr(a, "label", None)) for a in answers]
+
+    assert brief(distributed.classify(sources, shards=2)) == brief(bank.classify(sources))
+
+
+def test_a_workers_error_reaches_the_user_as_it_was(filled, tmp_path):
+    with pytest.raises(RaykbError, match=r"^\S+bad\.tar is not a whole tar file"):
+        raykb.Bank(filled.address, engine="ray").add(put(tmp_path / "bad.tar", b"junk" * 500))
+
+
+@pytest.mark.parametrize("shards", [1, 4])
+def test_cifar_100_through_ray_data(cifar, cifar_answers, data, shards):
+    bank = raykb.Bank(cifar.address, engine="ray")
+    answers = bank.classify_each(data / "cifar-100/test.parquet", vote="majority", shards=shards)
+    assert [(each.label, [n.id for n in each.neighbors]) for each in answers] == cifar_answers

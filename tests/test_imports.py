@@ -1,0 +1,19 @@
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("code", "absent"),
+    [
+        ("import raykb; raykb.Bank", "torch ray"),
+        ("from raykb.cli import app; app(['--help'], standalone_mode=False)", "torch ray lance"),
+        ("import raykb.encoders.torch_runtime, raykb.search.exact", "ray lance"),
+        ("import raykb.bank.shard, raykb.bank.settlement, raykb.sources, raykb.vote.ballot", "ray"),
+    ],
+)
+def test_imports_stay_light(code, absent):
+    script = f"import sys; {code}; print([m for m in {absent.split()} if m in sys.modules])"
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert output.splitlines()[-1] == "[]"

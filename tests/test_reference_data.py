@@ -1,0 +1,44 @@
+"""Real photos and real CLIP weights against figures that were measured without raykb."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from raykb import ids
+from tests.makers import stored_vectors
+
+
+def test_the_majority_vote_on_clothing_photos(clothing, data):
+    scores = clothing.eval(data / "clothing/test", vote="majority")
+    assert scores.count == 80
+    assert scores.accuracy == pytest.approx(0.7875, abs=1.01 / 80)
+
+
+def test_the_majority_vote_on_cifar_100_is_the_same_from_four_shards(cifar, cifar_answers, data):
+    test = data / "cifar-100/test.parquet"
+    answers = cifar.classify(test, vote="majority", shards=4)
+    assert [(each.label, [n.id for n in each.neighbors]) for each in answers] == cifar_answers
+    right = [answer.label == answer.uri.split("/")[1] for answer in answers]
+    assert np.mean(right) == pytest.approx(0.713, abs=0.001)
+
+
+def test_awkward_files_are_read_rejected_or_ignored(bank, data):
+    folder = data / "awkward"
+    tally = bank.add(folder / "files", folder / "reference")
+    vectors = dict(zip(*stored_vectors(bank), strict=True))
+    rejected = {Path(each["uri"]).name for each in tally.rejected}
+
+    def vector(path):
+        return vectors.get(ids.of(path.read_bytes()))
+
+    with open(folder / "expected.csv", encoding="utf-8") as file:
+        expectations = list(csv.reader(file))[1:]
+    assert len(expectations) == len(list((folder / "files").iterdir()))
+    for name, expected in expectations:
+        found = vector(folder / "files" / name)
+        assert (name in rejected) == (expected == "rejected"), name
+        assert (found is None) == (expected in ("rejected", "ignored")), name
+        if expected.endswith(".png"):
+            assert found.astype(float) @ vector(folder / "reference" / expected) >= 0.975, name
