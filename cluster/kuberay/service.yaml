@@ -1,0 +1,64 @@
+# The server, behind the Kubernetes Service raykb-server-serve-svc on port 8000.
+# Needs a Secret named raykb with the AWS variables and RAYKB_TOKEN; see docs/cluster.md.
+apiVersion: ray.io/v1
+kind: RayService
+metadata:
+  name: raykb-server
+spec:
+  serveConfigV2: |
+    proxy_location: EveryNode  # KubeRay takes a worker to be ready when its proxy is.
+    http_options: {host: 0.0.0.0, port: 8000}
+    applications:
+      - name: raykb
+        route_prefix: /
+        import_path: raykb.serving.router:application
+        args: {bank: "s3://raykb/shop", replicas: 2}
+  rayClusterConfig:
+    rayVersion: "2.61.0"
+    authOptions: {mode: token}
+    headGroupSpec:
+      rayStartParams: {num-cpus: "0"}  # It runs drivers and the router, but no shard or encoder.
+      template:
+        spec:
+          containers:
+            - &container
+              name: ray
+              image: raykb:0.1.0
+              envFrom:
+                - secretRef: {name: raykb}
+              resources:
+                limits: {cpu: 4, memory: 16Gi}
+    workerGroupSpecs:
+      - groupName: cpu
+        replicas: 2
+        minReplicas: 2
+        maxReplicas: 16
+        rayStartParams: {}
+        template:
+          metadata:
+            labels: {raykb/group: cpu}
+          spec:
+            # Ray keeps a shard's replicas in different pods, and this keeps those on different hosts.
+            topologySpreadConstraints:
+              - maxSkew: 1
+                topologyKey: kubernetes.io/hostname
+                whenUnsatisfiable: ScheduleAnyway
+                labelSelector:
+                  matchLabels: {raykb/group: cpu}
+            containers:
+              - <<: *container
+                resources:
+                  limits: {cpu: 8, memory: 32Gi}
+      - groupName: gpu
+        replicas: 0  # raykb uses the GPUs that are there when a job or server starts.
+        minReplicas: 0
+        maxReplicas: 4
+        rayStartParams: {}
+        template:
+          spec:
+            tolerations:
+              - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+            containers:
+              - <<: *container
+                resources:
+                  limits: {cpu: 16, memory: 32Gi, nvidia.com/gpu: 1}

@@ -1,0 +1,8 @@
+"""`raykb add` as a Ray job, with the same arguments."""
+
+import sys
+
+from raykb.cli import main
+
+if __name__ == "__main__":
+    main(["add", *sys.argv[1:]])
