@@ -8,12 +8,17 @@ from raykb.vote.answer import Answer, Failure, Neighbor
 
 if TYPE_CHECKING:
     from raykb.api import Bank
-    from raykb.demonstration import demo
+    from raykb.experiments.continual import continual
+    from raykb.experiments.demo import demo
 
-__all__ = ["Answer", "Bank", "Failure", "Neighbor", "RaykbError", "demo"]
+__all__ = ["Answer", "Bank", "Failure", "Neighbor", "RaykbError", "continual", "demo"]
 
 # Loaded on first use, so that the encoder and search modules import on a host without Lance.
-_LAZY = {"Bank": "raykb.api", "demo": "raykb.demonstration"}
+_LAZY = {
+    "Bank": "raykb.api",
+    "continual": "raykb.experiments.continual",
+    "demo": "raykb.experiments.demo",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -11,8 +11,8 @@ import numpy as np
 from raykb import limits, storage
 from raykb import sources as source_kinds
 from raykb import vectors as vector_math
-from raykb.analysis import outputs
-from raykb.analysis.evaluation import Evaluation, evaluate
+from raykb.analysis import outputs, plots
+from raykb.analysis.evaluation import Evaluation, Scoring
 from raykb.analysis.report import reporting
 from raykb.bank.export import export
 from raykb.bank.snapshot import Snapshot
@@ -21,15 +21,15 @@ from raykb.errors import RaykbError
 from raykb.images import Fit
 from raykb.pipelines.add import Adding, add
 from raykb.pipelines.chunks import COMMIT_SECONDS
-from raykb.pipelines.classify import Queries, Query, classify
+from raykb.pipelines.classify import Queries, Query, Voting, classifying
 from raykb.pipelines.engine import Engines
 from raykb.pipelines.reindex import Reindexed, reindex
-from raykb.pipelines.stages import Outcome
 from raykb.progress import Progress, silent
 from raykb.search.neighbors import Neighbors
 from raykb.sources import Reading
 from raykb.vote.answer import Answer, Failure
 from raykb.vote.ballot import Ballot
+from raykb.vote.zero_shot import Wording
 
 PathLike = str | os.PathLike[str]
 AnyQueries = Query | Iterable[Query] | np.ndarray
@@ -93,6 +93,9 @@ class Bank:
         *,
         k: int | None = None,
         vote: str | None = None,
+        evidence: int | None = None,
+        class_names: PathLike | None = None,
+        prompts: PathLike | None = None,
         shards: int | None = None,
         out: PathLike | None = None,
         report: PathLike | None = None,
@@ -102,21 +105,21 @@ class Bank:
 
         Queries are paths to images or sources, image bytes, PIL images, or an array of vectors.
         """
-        ballot, bank = Ballot.of(vote, k), self._latest()
+        voting = Voting(Ballot.of(vote, k, evidence), Wording.read(class_names, prompts), shards)
+        bank = self._latest()
         given = queries if isinstance(queries, np.ndarray) else _listed(queries)
         listed = Queries.of(given, Reading(labelled=False, path_column=path_column), bank)
-        with contextlib.ExitStack() as files:
-            write = None
-            if out:
-                target = storage.resolve(out)
-                if target in listed.paths:
-                    raise RaykbError(
-                        f"--out would overwrite the source {target}. Name another file."
-                    )
-                write = files.enter_context(outputs.writing(target))
-            for outcome in self._outcomes(bank, listed, ballot, shards, report):
+        if out and storage.resolve(out) in listed.paths:
+            raise RaykbError(f"--out would overwrite the source {out}. Name another file.")
+        with contextlib.ExitStack() as stack:
+            write = stack.enter_context(outputs.writing(storage.resolve(out))) if out else None
+            page = stack.enter_context(reporting(storage.resolve(report), bank)) if report else None
+            job = classifying(bank, listed, voting, bool(page), self._engines, self._progress)
+            for outcome in stack.enter_context(job)[1]:
                 if write:
                     write(outcome.answer.to_dict())
+                if page:
+                    page.take(outcome)
                 yield outcome.answer
 
     def eval(
@@ -125,20 +128,44 @@ class Bank:
         *,
         k: int | None = None,
         vote: str | None = None,
+        class_names: PathLike | None = None,
+        prompts: PathLike | None = None,
+        group_by: str | None = None,
         shards: int | None = None,
         report: PathLike | None = None,
         label: str | None = None,
         label_depth: int | None = None,
+        label_separator: str | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
     ) -> Evaluation:
-        """Scores the bank on a labelled source, or each of its samples on all the others."""
-        ballot, bank = Ballot.of(vote, k), self._latest()
-        command = f"raykb eval {self._name}"
-        reading = Reading(True, label, label_depth, path_column, label_column, command)
-        queries = Queries.of(_listed(source), reading, bank) if source else Queries.of_samples(bank)
-        outcomes = self._outcomes(bank, queries, ballot, shards, report)
-        return evaluate(((each.answer, each.truth) for each in outcomes), bank.info()["labels"])
+        """Scores the bank on a labelled source, or each of its samples on the others."""
+        voting = Voting(Ballot.of(vote, k), Wording.read(class_names, prompts), shards, group_by)
+        bank = self._latest()
+        if not source:
+            queries = Queries.of_samples(bank, group_by, bool(report))
+        elif group_by:
+            raise RaykbError(
+                "--group-by is for leaving out the bank's own samples. Drop the source."
+            )
+        else:
+            naming = label, label_depth, path_column, label_column
+            reading = Reading(True, *naming, f"raykb eval {self._name}", True, label_separator)
+            queries = Queries.of(_listed(source), reading, bank)
+        with contextlib.ExitStack() as stack:
+            page = stack.enter_context(reporting(storage.resolve(report), bank)) if report else None
+            job = classifying(bank, queries, voting, bool(page), self._engines, self._progress)
+            classifier, outcomes = stack.enter_context(job)
+            scoring = Scoring(classifier.voter)
+            for outcome in outcomes:
+                scoring.take(outcome)
+                if page:
+                    page.take(outcome)
+            scores = scoring.result()
+            if page:
+                self._progress("Plotting")
+                page.show(scores, plots.of_evaluation(scoring, classifier, bank))
+        return scores
 
     def search(
         self, vectors: Any, k: int = 10, *, exact: bool = False, shards: int | None = None
@@ -148,7 +175,7 @@ class Bank:
         limits.check_positive(shards=shards)
         bank = self._latest()
         queries = vector_math.as_queries(vectors, bank.fingerprint.dimension)
-        return self._engines.local.searcher(bank, shards)(queries, k)
+        return self._engines.local.corpus(bank, shards).search(queries, k)
 
     def info(self) -> dict[str, Any]:
         """The version, the number of samples in all and by label, and the encoder."""
@@ -193,24 +220,6 @@ class Bank:
 
     def _latest(self) -> Snapshot:
         return Snapshot.open(self.address)
-
-    def _outcomes(
-        self,
-        bank: Snapshot,
-        queries: Queries,
-        ballot: Ballot,
-        shards: int | None,
-        report: PathLike | None,
-    ) -> Iterator[Outcome]:
-        with contextlib.ExitStack() as files:
-            take = files.enter_context(reporting(storage.resolve(report), bank)) if report else None
-            outcomes = classify(
-                bank, queries, ballot, shards, bool(report), self._engines, self._progress
-            )
-            for outcome in files.enter_context(contextlib.closing(outcomes)):
-                if take:
-                    take(outcome)
-                yield outcome
 
 
 def _listed(given: Any) -> list[Any]:

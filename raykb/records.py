@@ -13,6 +13,8 @@ import numpy as np
 MEMBER, VECTOR, LAST = "member:", "vector:", "$"
 # How a stamp ends when its place has since held other bytes.
 STALE = "!"
+# Joins the labels of a query for which several are right.
+OR = "\0"
 
 
 class Location(NamedTuple):
@@ -29,6 +31,10 @@ class Location(NamedTuple):
         """Equal for locations that name the same file."""
         # A vector's path means something only within its own source.
         return f"{self.source}\0{self.uri}" if self.is_vector else self.uri
+
+    @property
+    def labels(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, self.label.split(OR))))
 
     @property
     def is_vector(self) -> bool:

@@ -1,6 +1,7 @@
 """Files by address: an absolute local path or s3://bucket/key."""
 
 import contextlib
+import json
 import os
 import posixpath
 import re
@@ -150,6 +151,15 @@ def read(address: str) -> bytes:
             return bytes(file.read())
 
     return patiently(address, fetch)
+
+
+def read_text(address: str) -> str:
+    data = read(address)
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise RaykbError(f"{address}, line {line}: not UTF-8. Save it as UTF-8.") from None
 
 
 def _open(address: str) -> pa.NativeFile:

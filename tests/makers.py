@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+import raykb
 from raykb import encoders, ids, images
 from raykb.bank import schema
 from raykb.bank.snapshot import Snapshot
@@ -120,3 +121,18 @@ def assert_encoded_by(bank, encoder, files):
     stored = dict(zip(*stored_vectors(bank), strict=True))
     found = np.stack([stored[ids.of(data)] for data in files])
     np.testing.assert_allclose(found, encoders.load(fingerprint)(pixels), atol=1e-3)
+
+
+def clusters(each, classes=6, seed=0, noise=1.0, dimension=24):
+    """Vectors and labels of overlapping classes. The classes are the same for every seed."""
+    centers = random_vectors(classes, dimension, seed=1234) * 0.5 + 1
+    numbers = np.repeat(np.arange(classes), each)
+    vectors = centers[numbers] + noise * random_vectors(len(numbers), dimension, seed)
+    return vectors, [f"c{number}" for number in numbers]
+
+
+def vector_bank(folder, vectors, labels, **columns):
+    folder.mkdir(exist_ok=True)
+    bank = raykb.Bank(folder / "bank", engine="local")
+    bank.add(vector_file(folder / "bank.parquet", vectors, labels, **columns), encoder="none")
+    return bank

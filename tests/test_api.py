@@ -33,7 +33,8 @@ def test_a_stored_vector_finds_itself(filled):
 
 def test_k_above_the_banks_size_uses_every_sample(filled):
     [answer] = filled.classify(picture("blue", 50), k=1000, vote="majority", shards=20)
-    assert (answer.label, len(answer.neighbors), answer.confidence) == ("blue", 12, 4 / 12)
+    assert (answer.label, len(answer.neighbors)) == ("blue", 12)
+    assert len(filled.classify(picture(), k=1000, evidence=1000, shards=20)[0].neighbors) == 12
 
 
 @pytest.mark.parametrize(

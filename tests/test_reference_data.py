@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from raykb import ids
 from tests.makers import stored_vectors
@@ -22,6 +23,25 @@ def test_the_majority_vote_on_cifar_100_is_the_same_from_four_shards(cifar, cifa
     assert [(each.label, [n.id for n in each.neighbors]) for each in answers] == cifar_answers
     right = [answer.label == answer.uri.split("/")[1] for answer in answers]
     assert np.mean(right) == pytest.approx(0.713, abs=0.001)
+
+
+def test_the_default_vote_on_cifar_100(cifar, data):
+    scores = cifar.eval(data / "cifar-100/test.parquet")
+    assert scores.accuracy >= 0.80
+    assert scores.calibration_error <= 0.03
+    assert scores.unknown_rate <= 0.06
+
+
+def test_the_default_vote_on_clothing_photos(clothing, data):
+    assert clothing.eval(data / "clothing/test").accuracy >= 0.9
+
+
+def test_noise_and_blank_images_are_unknown_to_the_clothing_bank(clothing):
+    blanks = [Image.new("RGB", (300, 300), color) for color in ("white", "black", "gray", "red")]
+    generator = np.random.default_rng(0)
+    shapes = (224, 224, 3), (32, 32, 3), (600, 400)
+    noises = [Image.fromarray(generator.integers(0, 256, shape, np.uint8)) for shape in shapes]
+    assert [answer.unknown for answer in clothing.classify(blanks + noises)] == [True] * 7
 
 
 def test_awkward_files_are_read_rejected_or_ignored(bank, data):

@@ -1,25 +1,37 @@
 """Scores of answers against their true labels."""
 
+import random
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from raykb.errors import RaykbError
-from raykb.vote.answer import Answer, Failure
+from raykb.pipelines.answering import Outcome
+from raykb.records import Record
+from raykb.vote.answer import Failure
+from raykb.vote.voter import Voter
+
+_BINS = 15
+_KEPT_QUERIES = 1000  # For the curves of a report.
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Rates are fractions of `count`, the queries that could be read."""
+    """Rates are fractions of `count`, the queries that could be scored."""
 
     accuracy: float
     balanced_accuracy: float
     top5: float
+    largest_class_accuracy: float
     unknown_rate: float
+    calibration_error: float | None
     count: int
-    per_class: dict[str, dict[str, float]]
+    near_duplicates: int
+    per_class: dict[str, dict[str, Any]]
+    confused: list[dict[str, Any]]
     version: int
     rejected: list[dict[str, str]]
     labels_not_in_bank: list[str]
@@ -28,37 +40,69 @@ class Evaluation:
         return dict(vars(self))
 
 
-def evaluate(answers: Iterable[tuple[Answer | Failure, str]], known: Iterable[str]) -> Evaluation:
-    pairs: Counter[tuple[str, str]] = Counter()  # The true label, and the answer.
-    rejected = []
-    top5 = unknown = version = 0
-    for answer, truth in answers:
-        if isinstance(answer, Failure):
-            rejected.append({"uri": answer.uri, "reason": answer.error})
-            continue
-        pairs[truth, answer.label] += 1
-        top5 += truth in answer.ranking
-        unknown += answer.unknown
-        version = answer.version
-    if not (count := pairs.total()):
-        example = ", such as {uri}: {reason}".format(**rejected[0]) if rejected else "."
-        raise RaykbError(f"Found no usable image to score. {len(rejected)} were rejected{example}")
+class Scoring:
+    def __init__(self, voter: Voter) -> None:
+        self.pairs: Counter[tuple[str, str]] = Counter()  # The true label, and the answer.
+        self.bins = np.zeros((_BINS, 3))  # By confidence: answers, their confidence, those right.
+        self.queries: list[Record] = []  # A random few.
+        self._voter = voter
+        self._largest = max(sorted(voter.moments.counts), key=voter.moments.counts.__getitem__)
+        self._counts: Counter[str] = Counter()
+        self._rejected: list[dict[str, str]] = []
+        self._random = random.Random(0)
 
-    sizes: Counter[str] = Counter()
-    for (truth, _), number in pairs.items():
-        sizes[truth] += number
-    per_class = {
-        label: {"count": size, "recall": pairs[label, label] / size}
-        for label, size in sorted(sizes.items())
-    }
-    return Evaluation(
-        accuracy=sum(pairs[label, label] for label in sizes) / count,
-        balanced_accuracy=fmean(scores["recall"] for scores in per_class.values()),
-        top5=top5 / count,
-        unknown_rate=unknown / count,
-        count=count,
-        per_class=per_class,
-        version=version,
-        rejected=rejected,
-        labels_not_in_bank=sorted(sizes.keys() - set(known)),
-    )
+    def take(self, outcome: Outcome) -> None:
+        answer, truths = outcome.answer, outcome.query.location.labels
+        if isinstance(answer, Failure):
+            self._rejected.append({"uri": answer.uri, "reason": answer.error})
+            return
+        # With several right labels, a query counts towards the one answered, or else the first.
+        right = answer.label in truths
+        self.pairs[answer.label if right else truths[0], answer.label] += 1
+        self._counts["all"] += 1
+        self._counts["top5"] += any(label in answer.scores for label in truths)
+        self._counts["largest"] += self._largest in truths
+        self._counts["unknown"] += answer.unknown
+        self._counts["duplicates"] += outcome.has_duplicate
+        if answer.confidence is not None:
+            self.bins[min(_BINS - 1, int(answer.confidence * _BINS))] += 1, answer.confidence, right
+        if len(self.queries) < _KEPT_QUERIES:
+            self.queries.append(outcome.query)
+        elif (slot := self._random.randrange(self._counts["all"])) < _KEPT_QUERIES:
+            self.queries[slot] = outcome.query
+
+    def result(self) -> Evaluation:
+        pairs, rejected, voter = self.pairs, self._rejected, self._voter
+        if not (count := self._counts["all"]):
+            example = ", such as {uri}: {reason}".format(**rejected[0]) if rejected else "."
+            raise RaykbError(f"Found nothing to score. {len(rejected)} were rejected{example}")
+        sizes, answered = Counter[str](), Counter[str]()
+        for (truth, label), number in pairs.items():
+            sizes[truth] += number
+            answered[label] += number
+        per_class: dict[str, dict[str, Any]] = {
+            label: {
+                "count": size,
+                "precision": pairs[label, label] / answered[label] if answered[label] else None,
+                "recall": pairs[label, label] / size,
+            }
+            for label, size in sorted(sizes.items())
+        }
+        mistakes = sorted((-n, *pair) for pair, n in pairs.items() if pair[0] != pair[1])
+        gaps = abs(self.bins[:, 1] - self.bins[:, 2]).sum()
+        choices = voter.classes.labels if voter.classes else voter.moments.counts
+        return Evaluation(
+            accuracy=sum(pairs[label, label] for label in sizes) / count,
+            balanced_accuracy=fmean(scores["recall"] for scores in per_class.values()),
+            top5=self._counts["top5"] / count,
+            largest_class_accuracy=self._counts["largest"] / count,
+            unknown_rate=self._counts["unknown"] / count,
+            calibration_error=float(gaps / count) if self.bins.any() else None,
+            count=count,
+            near_duplicates=self._counts["duplicates"],
+            per_class=per_class,
+            confused=[{"label": t, "answer": a, "count": -n} for n, t, a in mistakes[:10]],
+            version=voter.corpus.scope.version,
+            rejected=rejected,
+            labels_not_in_bank=sorted(sizes.keys() - set(choices)),
+        )

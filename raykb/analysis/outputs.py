@@ -27,6 +27,7 @@ _SCHEMA = pa.schema(
         "unknown": pa.bool_(),
         "version": pa.int64(),
         "neighbors": pa.list_(pa.struct(_NEIGHBOR | {"distance": _NUMBER, "weight": _NUMBER})),
+        "scores": _TEXT,
         "error": _TEXT,
     }
 )
@@ -61,7 +62,9 @@ def _parquet(path: Path) -> Iterator[Write]:
 
     def write(answer: dict[str, Any]) -> None:
         if "error" not in answer:
-            answer = flat(answer) | {"neighbors": [flat(each) for each in answer["neighbors"]]}
+            neighbors = [flat(each) for each in answer["neighbors"]]
+            scores = json.dumps(answer["scores"], ensure_ascii=False)
+            answer = flat(answer) | {"neighbors": neighbors, "scores": scores}
         rows.append(answer)
         if len(rows) == 4096:
             flush()

@@ -4,16 +4,18 @@ import base64
 import contextlib
 import io
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jinja2
 from PIL import Image
 
 from raykb import images, storage
+from raykb.analysis.evaluation import Evaluation
+from raykb.analysis.plots import Plots
 from raykb.bank.snapshot import ROW, Snapshot
 from raykb.errors import RaykbError
-from raykb.pipelines.stages import Outcome
+from raykb.pipelines.answering import Outcome
 from raykb.vote.answer import Answer
 
 QUERIES = 200  # At about 50 kB a query, more would make a page that browsers struggle with.
@@ -27,36 +29,59 @@ TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
 )
 TEMPLATES.filters["basename"] = os.path.basename
+TEMPLATES.filters["base64"] = lambda data: base64.b64encode(data).decode()
+
+
+class Report:
+    """Takes every outcome, and shows the first ones: mistakes before the rest."""
+
+    def __init__(self, bank: Snapshot) -> None:
+        self._bank = bank
+        self._kept: dict[bool, list[Outcome]] = {True: [], False: []}
+        self._count = 0
+        self._scores: Evaluation | None = None
+        self._plots: Plots = {}
+
+    def take(self, outcome: Outcome) -> None:
+        answer, truths = outcome.answer, outcome.query.location.labels
+        wrong = isinstance(answer, Answer) and bool(truths) and answer.label not in truths
+        self._count += 1
+        if len(self._kept[wrong]) < QUERIES:
+            self._kept[wrong].append(outcome)
+
+    def show(self, scores: Evaluation, plots: Plots) -> None:
+        self._scores, self._plots = scores, plots
+
+    def render(self) -> str:
+        outcomes = (self._kept[True] + self._kept[False])[:QUERIES]
+        return TEMPLATES.get_template("report.html").render(
+            bank=self._bank,
+            count=self._count,
+            scores=self._scores,
+            plots=self._plots,
+            outcomes=outcomes,
+            pictures=_stored_pictures(self._bank, outcomes),
+            queries=[_picture(self._bank, outcome.query.thumbnail) for outcome in outcomes],
+            most_neighbors=_NEIGHBORS,
+        )
+
+
+def check_name(address: str) -> None:
+    if storage.suffix(address) not in (".html", ".htm"):
+        raise RaykbError(f"A report is a web page, so {address} should end in .html.")
 
 
 @contextlib.contextmanager
-def reporting(address: str, bank: Snapshot) -> Iterator[Callable[[Outcome], None]]:
-    """Takes every outcome, and shows the first ones: mistakes before the rest."""
-    if storage.suffix(address) not in (".html", ".htm"):
-        raise RaykbError(f"A report is a web page, so {address} should end in .html.")
-    kept: dict[bool, list[Outcome]] = {True: [], False: []}
-    counts = {"queries": 0, "scored": 0, "wrong": 0}
-
-    def take(outcome: Outcome) -> None:
-        scored = isinstance(outcome.answer, Answer) and bool(outcome.truth)
-        wrong = scored and getattr(outcome.answer, "label", None) != outcome.truth
-        counts["queries"] += 1
-        counts["scored"] += scored
-        counts["wrong"] += wrong
-        if len(kept[wrong]) < QUERIES:
-            kept[wrong].append(outcome)
-
+def reporting(address: str, bank: Snapshot) -> Iterator[Report]:
+    check_name(address)
     with storage.replacing(address) as path:
-        yield take
-        outcomes = (kept[True] + kept[False])[:QUERIES]
-        page = TEMPLATES.get_template("report.html").render(
-            bank=bank,
-            outcomes=outcomes,
-            pictures=_stored_pictures(bank, outcomes),
-            queries=[_picture(bank, outcome.thumbnail) for outcome in outcomes],
-            most_neighbors=_NEIGHBORS,
-            **{f"{name}_count": count for name, count in counts.items()},
-        )
+        yield (report := Report(bank))
+        path.write_text(report.render(), encoding="utf-8")
+
+
+def write_plots(address: str, title: str, text: str, plots: Plots) -> None:
+    with storage.replacing(address) as path:
+        page = TEMPLATES.get_template("plots.html").render(title=title, text=text, plots=plots)
         path.write_text(page, encoding="utf-8")
 
 
@@ -76,7 +101,7 @@ def _picture(bank: Snapshot, thumbnail: bytes | None) -> dict[str, Any] | None:
     )
     cropped = (right - left) * (bottom - top) < 0.98 * width * height
     return {
-        "data": base64.b64encode(thumbnail).decode(),
+        "data": thumbnail,
         "width": width,
         "height": height,
         "box": (left, top, right - left, bottom - top) if cropped else None,

@@ -1,8 +1,9 @@
 """One part of a bank in memory, following the bank from version to version."""
 
 import threading
-from collections.abc import Sequence
+import time
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import lance
 import numpy as np
@@ -11,11 +12,13 @@ import torch
 
 from raykb import vectors
 from raykb.bank.parts import Holding, Part
-from raykb.bank.snapshot import ROW, Snapshot, count_labels, file_of, shown
+from raykb.bank.snapshot import ROW, Snapshot, file_of, shown
 from raykb.search import exact
-from raykb.search.neighbors import Neighbors
+from raykb.search.contents import Contents
+from raykb.search.corpus import Scope
 
-_VERSIONS_KEPT = 3  # Queries on the last version overlap with loading the next.
+# Queries and a calibration may be on earlier ones. Versions share all that did not change.
+_VERSIONS_KEPT = 4
 
 
 @dataclass(frozen=True)
@@ -28,35 +31,50 @@ class _Slice:
     block: exact.Block
 
 
+class _Version(NamedTuple):
+    slices: dict[int, _Slice]  # By fragment.
+    contents: Contents
+
+
 class Shard:
     def __init__(self, address: str, part: Part, threads: int | None = None) -> None:
         if threads:
             torch.set_num_threads(threads)
         self._snapshot = Snapshot.open(address)
         self._part = part
-        self._versions: dict[int, dict[int, _Slice]] = {}
+        self._versions: dict[int, _Version] = {}
+        self._used: dict[int, float] = {}
+        self._narrowed: tuple[Scope, Contents] | None = None
         self._loading = threading.Lock()
         self._bytes_read = 0
 
-    def search(self, queries: np.ndarray, k: int, version: int) -> Neighbors:
-        return exact.search(self._blocks(version), queries, k)
+    def ask(self, scope: Scope, method: str, *arguments: Any) -> Any:
+        """Calls a method of the `Contents` that this shard has in that scope."""
+        contents = self._contents(scope.version)
+        if scope != Scope(scope.version):
+            if not (last := self._narrowed) or last[0] != scope:
+                last = self._narrowed = scope, contents.narrowed(scope.labels, scope.share)
+            contents = last[1]
+        return getattr(contents, method)(*arguments)
 
     def load(self, version: int) -> Holding:
         """Makes a version ready for queries."""
-        blocks = self._blocks(version)
-        labels = count_labels(block.samples for block in blocks)
-        return Holding(labels, sum(block.nbytes for block in blocks), self._bytes_read)
+        contents = self._contents(version)
+        size = sum(block.nbytes for block in contents.blocks)
+        return Holding(contents.moments().counts, size, self._bytes_read)
 
-    def _blocks(self, version: int) -> Sequence[exact.Block]:
-        slices = self._versions.get(version)
-        if slices is None:
+    def _contents(self, version: int) -> Contents:
+        held = self._versions.get(version)
+        if held is None:
             with self._loading:
-                slices = self._versions.get(version) or self._read_version(version)
-        return [each.block for each in slices.values()]
+                held = self._versions.get(version) or self._read_version(version)
+        self._used[version] = time.monotonic()
+        return held.contents
 
-    def _read_version(self, version: int) -> dict[int, _Slice]:
-        snapshot = self._snapshot.at(version)
-        held = next(reversed(self._versions.values()), {})
+    def _read_version(self, number: int) -> _Version:
+        snapshot = self._snapshot.at(number)
+        nearest = min(self._versions, key=lambda other: abs(other - number), default=0)
+        held, earlier = self._versions.get(nearest) or ({}, None)
         snapshot.dataset.io_stats_incremental()
         slices = {
             fragment.fragment_id: found
@@ -64,8 +82,12 @@ class Shard:
             if (found := self._read_slice(snapshot, fragment, held.get(fragment.fragment_id)))
         }
         self._bytes_read += snapshot.dataset.io_stats_incremental().read_bytes
-        self._versions = dict([*self._versions.items(), (version, slices)][-_VERSIONS_KEPT:])
-        return slices
+        blocks = [each.block for each in slices.values()]
+        version = _Version(slices, Contents(blocks, snapshot.fingerprint.dimension, earlier))
+        recent = sorted(self._versions, key=lambda n: self._used.get(n, 0))[1 - _VERSIONS_KEPT :]
+        self._used = {n: self._used.get(n, 0) for n in recent}
+        self._versions = {n: self._versions[n] for n in recent} | {number: version}
+        return version
 
     def _read_slice(
         self, snapshot: Snapshot, fragment: lance.LanceFragment, held: _Slice | None

@@ -1,27 +1,35 @@
 """The command line: it parses arguments and prints, and leaves the work to `raykb.Bank`."""
 
+import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import cast
 
 import typer
 
-from raykb.cli import building, querying
+from raykb.cli import building, measuring, querying
 from raykb.errors import RaykbError
 
-app = typer.Typer(
-    help="Classify images by looking them up in a bank of labelled ones.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
+
+def _application() -> typer.Typer:
+    return typer.Typer(
+        help="Classify images by looking them up in a bank of labelled ones.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+
+
+app = _application()
 for command in (
     querying.demo,
     building.add,
     querying.classify,
-    querying.eval,
+    measuring.eval,
+    measuring.continual,
     building.info,
     building.export,
     building.reindex,
@@ -31,10 +39,21 @@ for command in (
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    _run(lambda: app(arguments, prog_name="raykb"))
+
+
+def run_alone(command: Callable[..., None]) -> None:
+    """For a job that is no command of `raykb`."""
+    (alone := _application()).command()(command)
+    _run(alone)
+
+
+def _run(application: Callable[[], object]) -> None:
     # Lance and the model hub would warn, at length, of things that raykb handles or reports.
     os.environ.setdefault("LANCE_LOG", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")
     try:
-        app(arguments, prog_name="raykb")
+        application()
     except RaykbError as error:
         sys.exit(str(error))

@@ -16,8 +16,19 @@ Label = Annotated[str | None, Option(help="Give every image this label.")]
 LabelDepth = Annotated[int | None, Option(help="Make labels of only the first N folder levels.")]
 PathColumn = Annotated[str | None, Option(help="A table's column of image paths.")]
 LabelColumn = Annotated[str | None, Option(help="A table's column of labels.")]
-K = Annotated[int | None, Option("-k", help="How many neighbors vote.  [default: 10]")]
-Vote = Annotated[str | None, Option(metavar="majority", help="How neighbors decide the label.")]
+K = Annotated[
+    int | None, Option("-k", help="How many neighbors vote.  [default: 200; 10 for majority]")
+]
+Vote = Annotated[
+    str | None,
+    Option(metavar="ridge|majority|zero-shot", help="How the label is decided.  [default: ridge]"),
+]
+ClassNames = Annotated[
+    str | None, Option(metavar="FILE", help="For zero-shot: a name, or label,name, on each line.")
+]
+Prompts = Annotated[
+    str | None, Option(metavar="FILE", help="For zero-shot: a sentence with {} on each line.")
+]
 Shards = Annotated[int | None, Option(help="Split the bank N ways.  [default: by its size]")]
 Report = Annotated[
     str | None, Option(metavar="FILE.html", help="Write a page of queries beside their neighbors.")

@@ -14,8 +14,15 @@ from rich.console import Console
 
 from raykb.progress import Progress
 
-_LINES = 30
 _LOG_SECONDS = 15
+UNCALIBRATED = (
+    "No confidence is given and nothing is marked unknown: that takes 50 samples in the bank, "
+    "in classes with two or more different images."
+)
+
+
+def percent(value: float | None, digits: int = 1) -> str:
+    return "-" if value is None else f"{value:.{digits}%}"
 
 
 def as_json(value: dict[str, Any]) -> None:
@@ -31,10 +38,12 @@ def note(text: str) -> None:
     print(text, file=sys.stderr)
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers: int = 0) -> None:
+def table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], numbers: int = 0, most: int = 30
+) -> None:
     """The last `numbers` columns align right. A long table is cut; JSON never is."""
     rows = list(rows)
-    lines = [[printable(cell) for cell in row] for row in (header, *rows[:_LINES])]
+    lines = [[printable(cell) for cell in row] for row in (header, *rows[:most])]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = []
@@ -42,8 +51,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers: int 
             gap = " " * (width - cell_len(cell))
             cells.append(gap + cell if number >= len(header) - numbers else cell + gap)
         print("  ".join(cells).rstrip())
-    if len(rows) > _LINES:
-        print(f"… and {len(rows) - _LINES:,} more; --json lists them all")
+    if len(rows) > most:
+        print(f"… and {len(rows) - most:,} more; --json lists them all")
 
 
 def rejections(rejected: Sequence[dict[str, str]]) -> None:

@@ -44,6 +44,11 @@ def classify(
     ],
     k: options.K = None,
     vote: options.Vote = None,
+    evidence: Annotated[
+        int | None, Option(help="How many neighbors an answer lists.  [default: 10]")
+    ] = None,
+    class_names: options.ClassNames = None,
+    prompts: options.Prompts = None,
     shards: options.Shards = None,
     out: Annotated[
         str | None, Option(metavar="FILE", help="Write answers to .parquet, .csv or .jsonl.")
@@ -55,11 +60,20 @@ def classify(
     json: options.Json = False,
 ) -> None:
     """Label images, each with the stored images behind its answer."""
-    answered = failed = 0
+    answered = failed = unsure = 0
     with printing.progress() as progress:
         opened = raykb.Bank(bank, engine=engine, ray_address=address, progress=progress)
         for answer in opened.classify_each(
-            sources, k=k, vote=vote, shards=shards, out=out, report=report, path_column=path_column
+            sources,
+            k=k,
+            vote=vote,
+            evidence=evidence,
+            class_names=class_names,
+            prompts=prompts,
+            shards=shards,
+            out=out,
+            report=report,
+            path_column=path_column,
         ):
             if json:
                 printing.as_json(answer.to_dict())
@@ -69,6 +83,9 @@ def classify(
                 print(_line(answer))
             answered += isinstance(answer, raykb.Answer)
             failed += isinstance(answer, raykb.Failure)
+            unsure += isinstance(answer, raykb.Answer) and answer.confidence is None
+    if unsure:
+        printing.note(printing.UNCALIBRATED)
     for file in filter(None, (out, report)):
         printing.note(f"Wrote {file}")
     if failed:
@@ -81,53 +98,8 @@ def _line(answer: raykb.Answer | raykb.Failure) -> str:
     uri = printable(_short(answer.uri))
     if isinstance(answer, raykb.Failure):
         return f"{'(error)':20}  {'':10}  {uri}: {printable(answer.error)}"
-    return f"{printable(answer.label):20}  {answer.confidence:10.0%}  {uri}"
-
-
-def eval(
-    bank: options.BankPath,
-    sources: Annotated[
-        list[str] | None,
-        Argument(metavar="[SOURCE]...", help="Labelled test images.  [default: leave-one-out]"),
-    ] = None,
-    k: options.K = None,
-    vote: options.Vote = None,
-    shards: options.Shards = None,
-    report: options.Report = None,
-    label: options.Label = None,
-    label_depth: options.LabelDepth = None,
-    path_column: options.PathColumn = None,
-    label_column: options.LabelColumn = None,
-    engine: options.Engine = "auto",
-    address: options.Address = None,
-    json: options.Json = False,
-) -> None:
-    """Measure accuracy on labelled images, or on the bank's own."""
-    with printing.progress() as progress:
-        scores = raykb.Bank(bank, engine=engine, ray_address=address, progress=progress).eval(
-            sources,
-            k=k,
-            vote=vote,
-            shards=shards,
-            report=report,
-            label=label,
-            label_depth=label_depth,
-            path_column=path_column,
-            label_column=label_column,
-        )
-    if missing := scores.labels_not_in_bank:
-        names = printable(", ".join(missing[:10]))
-        printing.note(f"{len(missing)} labels are not in the bank, so always missed: {names}")
-    if json:
-        return printing.as_json(scores.to_dict())
-    worst_first = sorted(scores.per_class.items(), key=lambda item: item[1]["recall"])
-    rows = ((name, f"{each['count']:,}", f"{each['recall']:.1%}") for name, each in worst_first)
-    printing.table(["Label", "Queries", "Recall"], rows, numbers=2)
-    printing.rejections(scores.rejected)
-    print(
-        f"\nAccuracy {scores.accuracy:.2%} on {scores.count:,} queries "
-        f"(balanced {scores.balanced_accuracy:.2%}, top 5 {scores.top5:.2%})."
-    )
+    label = f"unknown ({answer.label}?)" if answer.unknown else answer.label
+    return f"{printable(label):20}  {printing.percent(answer.confidence, 0):>10}  {uri}"
 
 
 def serve(

@@ -21,7 +21,7 @@ def describe(name: str, fit: Fit = "crop") -> Fingerprint:
     """The fingerprint of an encoder by its name. Downloads the weights if they are not here yet."""
     from raykb.encoders import models
 
-    return models.load(name, fit)[1]
+    return models.load(name, fit).fingerprint
 
 
 def has_gpu() -> bool:

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -29,12 +29,18 @@ class Model(nn.Module):
         return nn.functional.normalize(self.tower(planes).float(), dim=1)
 
 
-def load(name: str, fit: Fit) -> tuple[Model, Fingerprint]:
+class Loaded(NamedTuple):
+    images: Model
+    fingerprint: Fingerprint
+    whole: Any  # The library's own model, with its text tower if it has one.
+
+
+def load(name: str, fit: Fit) -> Loaded:
     library, model_name = split_name(name)
     level = logging.root.manager.disable
     logging.disable(logging.CRITICAL)  # Both libraries log pages before they raise.
     try:
-        tower, settings = (_open_clip if library == "open_clip" else _timm)(model_name)
+        whole, settings = (_open_clip if library == "open_clip" else _timm)(model_name)
     except RaykbError:
         raise
     except Exception as error:  # The hub, its HTTP client and both libraries each have their own.
@@ -45,23 +51,26 @@ def load(name: str, fit: Fit) -> tuple[Model, Fingerprint]:
         ) from None
     finally:
         logging.disable(level)
+    tower = whole.visual if library == "open_clip" else whole
     model = Model(tower, settings["mean"], settings["std"]).eval().requires_grad_(False)
     blank = torch.zeros(1, settings["side"], settings["side"], 3, dtype=torch.uint8)
     dimension = model(blank).shape[1]
-    return model, Fingerprint(name, dimension, weights=_hash(tower), fit=fit, **settings)
+    return Loaded(
+        model, Fingerprint(name, dimension, weights=_hash(tower), fit=fit, **settings), whole
+    )
 
 
-def load_checked(fingerprint: Fingerprint) -> Model:
-    model, found = load(fingerprint.name, fingerprint.fit)
-    if differences := fingerprint.differences(found):
+def load_checked(fingerprint: Fingerprint) -> Loaded:
+    loaded = load(fingerprint.name, fingerprint.fit)
+    if differences := fingerprint.differences(loaded.fingerprint):
         raise RaykbError(
             f"{fingerprint.name} on this machine differs from the bank's in its "
             f"{' and '.join(differences)}. Put back the model that made the bank."
         )
-    return model
+    return loaded
 
 
-def _open_clip(name: str) -> tuple[nn.Module, dict[str, Any]]:
+def _open_clip(name: str) -> tuple[Any, dict[str, Any]]:
     import open_clip
 
     if name.startswith(("hf-hub:", "local-dir:")):
@@ -79,10 +88,10 @@ def _open_clip(name: str) -> tuple[nn.Module, dict[str, Any]]:
     model = open_clip.create_model_from_pretrained(architecture, weights, return_transform=False)
     config = open_clip.get_model_preprocess_cfg(model)
     side = config["size"] if isinstance(config["size"], int) else config["size"][0]
-    return model.visual, _settings(f"open_clip:{architecture}", side, 1.0, config)
+    return model, _settings(f"open_clip:{architecture}", side, 1.0, config)
 
 
-def _timm(name: str) -> tuple[nn.Module, dict[str, Any]]:
+def _timm(name: str) -> tuple[Any, dict[str, Any]]:
     import timm
 
     if ":" not in name and not timm.is_model(name):

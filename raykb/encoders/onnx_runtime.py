@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
+from raykb import cache
 from raykb.encoders.fingerprint import Fingerprint
 from raykb.errors import RaykbError
 
@@ -43,11 +44,10 @@ class OnnxEncoder:
 
 
 def _converted(fingerprint: Fingerprint) -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "raykb"
-    folder = cache / dataclasses.replace(fingerprint, fit="crop").digest
+    folder = cache.folder() / dataclasses.replace(fingerprint, fit="crop").digest
     if not folder.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=cache) as scratch:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             if not folder.exists():
                 made = Path(scratch) / "model"
                 made.mkdir()
@@ -61,7 +61,7 @@ def _convert(fingerprint: Fingerprint, path: Path) -> None:
 
     from raykb.encoders import models
 
-    model = models.load_checked(fingerprint)
+    model = models.load_checked(fingerprint).images
     example = torch.zeros(2, fingerprint.side, fingerprint.side, 3, dtype=torch.uint8)
     for noisy in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(noisy).setLevel(logging.ERROR)

@@ -10,7 +10,7 @@ from raykb.encoders.fingerprint import Fingerprint
 class TorchEncoder:
     def __init__(self, fingerprint: Fingerprint, device: str) -> None:
         self._device = torch.device(device)
-        self._model = models.load_checked(fingerprint).to(self._device)
+        self._model = models.load_checked(fingerprint).images.to(self._device)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         on_gpu = self._device.type == "cuda"

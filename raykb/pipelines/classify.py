@@ -1,24 +1,31 @@
 """`classify`: queries of any kind to answers, all from one version of the bank."""
 
+import contextlib
 import functools
+import json
 import os
-from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from PIL import Image
 
 from raykb import limits, sources, vectors
 from raykb.bank.snapshot import Snapshot, shown
+from raykb.encoders import text
 from raykb.errors import RaykbError
 from raykb.pipelines import compatibility
+from raykb.pipelines.answering import Classifier, Outcome
 from raykb.pipelines.engine import Engines
-from raykb.pipelines.stages import Classifier, Decoder, Outcome
+from raykb.pipelines.stages import Decoder
 from raykb.progress import Progress
-from raykb.records import Location, Record
+from raykb.records import OR, Location, Record
+from raykb.search.corpus import Corpus
 from raykb.sources import Archive, Reading, memory
 from raykb.sources.pieces import Work
-from raykb.vote.ballot import Ballot
+from raykb.vote.ballot import ZERO_SHOT, Ballot
+from raykb.vote.voter import Voter
+from raykb.vote.zero_shot import Wording
 
 Query = str | os.PathLike[str] | bytes | Image.Image
 
@@ -48,7 +55,9 @@ class Queries:
     def _list(self, path: str | os.PathLike[str], reading: Reading, bank: Snapshot) -> None:
         [source] = sources.locate([path])
         before = self.work.count
-        for item in sources.listing(source, reading):
+        listed = sources.listing(source, reading)
+        is_manifest = not source.is_folder and reading.labelled
+        for item in _merged(listed) if is_manifest else listed:
             if isinstance(item, Archive):
                 if item.dimension is not None:
                     compatibility.check_vectors(item, bank.fingerprint)
@@ -63,47 +72,93 @@ class Queries:
             raise RaykbError(f"Found no image in {source.address}.")
 
     @classmethod
-    def of_samples(cls, bank: Snapshot) -> "Queries":
+    def of_samples(cls, bank: Snapshot, group_by: str | None, thumbnails: bool) -> "Queries":
         """The bank's own samples, each to be classified by the others."""
         bank.require_samples(2)
+        metas = (meta for table in bank.scan(["locations"]) for meta in shown(table)[1].unique())
+        if group_by and not any(group_by in json.loads(meta.as_py()) for meta in metas):
+            raise RaykbError(f"No sample's meta has {group_by!r}. Name a column of its manifest.")
         queries = cls(vectors=bank.count(), are_samples=True)
         numbers = (fragment.fragment_id for fragment in bank.dataset.get_fragments())
-        pieces = (functools.partial(_samples, bank.address, bank.version, n) for n in numbers)
+        pieces = (
+            functools.partial(_samples, bank.address, bank.version, n, thumbnails) for n in numbers
+        )
         queries.work.add_pieces(pieces, queries.vectors)
         return queries
 
 
-def _samples(address: str, version: int, fragment: int) -> Iterator[Record]:
+def _merged(listed: Iterator[Record | Archive]) -> Iterator[Record | Archive]:
+    """An image that a manifest lists several times is one query, with all those labels right."""
+    records: dict[str, Record] = {}
+    for item in listed:
+        if isinstance(item, Archive):
+            yield item
+        elif (first := records.setdefault(item.location.uri, item)) is not item:
+            first.location = first.location._replace(
+                label=first.location.label + OR + item.location.label
+            )
+    yield from records.values()
+
+
+def _samples(address: str, version: int, fragment: int, thumbnails: bool) -> Iterator[Record]:
     bank = Snapshot.open(address).at(version)
-    columns = ["id", "label", "locations", bank.vector.name]
+    columns = ["id", "label", "locations", bank.vector.name] + ["thumbnail"] * thumbnails
     table = bank.read(bank.dataset.get_fragment(fragment), columns)
     texts = (column.to_pylist() for column in (table["id"], table["label"], *shown(table)))
     matrix = vectors.from_arrow(table[bank.vector.name])
-    for id_, label, uri, meta, vector in zip(*texts, matrix, strict=True):
-        yield Record(Location(address, uri, label=label, meta=meta), id_, vector=vector)
+    pictures = table["thumbnail"].to_pylist() if thumbnails else [None] * len(table)
+    for id_, label, uri, meta, vector, picture in zip(*texts, matrix, pictures, strict=True):
+        location = Location(address, uri, label=label, meta=meta)
+        yield Record(location, id_, thumbnail=picture, vector=vector)
 
 
-def classify(
+@dataclass(frozen=True)
+class Voting:
+    ballot: Ballot
+    wording: Wording = field(default_factory=Wording)
+    shards: int | None = None
+    group_by: str | None = None
+
+    def __post_init__(self) -> None:
+        limits.check_positive(shards=self.shards)
+        if self.wording != Wording() and self.ballot.vote != ZERO_SHOT:
+            raise RaykbError("--class-names and --prompts are for --vote zero-shot.")
+
+    def voter(self, bank: Snapshot, corpus: Corpus) -> Voter:
+        voter = Voter.of(corpus, self.ballot)
+        if self.ballot.vote != ZERO_SHOT:
+            return voter
+        encode = functools.partial(text.encode, bank.fingerprint)
+        return replace(voter, classes=self.wording.classes(voter.moments.counts, encode))
+
+
+@contextlib.contextmanager
+def classifying(
     bank: Snapshot,
     queries: Queries,
-    ballot: Ballot,
-    shards: int | None,
+    voting: Voting,
     thumbnails: bool,
     engines: Engines,
     progress: Progress,
-) -> Generator[Outcome, None, None]:
-    limits.check_positive(shards=shards)
+) -> Iterator[tuple[Classifier, Iterator[Outcome]]]:
+    """The outcomes as they come, and the classifier, whose shards stay up until the end."""
     bank.require_samples()
     total = queries.work.count
     decoder = None
     if images := total - queries.vectors:
         compatibility.check_takes_images(bank.fingerprint)
         decoder = Decoder(bank.fingerprint, thumbnails)
-    classifier = Classifier(ballot, bank.version, queries.are_samples)
-    paths = [bank.address, *list(queries.paths.values())[:100]]
-    progress("Classifying", 0, total)
-    with engines.start(paths, images, queries.vectors) as engine:
-        outcomes = engine.classify(queries.work.pieces(), decoder, bank, shards, classifier)
+
+    def counted(outcomes: Iterator[Outcome]) -> Iterator[Outcome]:
+        progress("Classifying", 0, total)
         for done, outcome in enumerate(outcomes, 1):
             progress("Classifying", done, max(done, total))
             yield outcome
+
+    paths = [bank.address, *list(queries.paths.values())[:100]]
+    progress("Loading the bank")
+    with engines.start(paths, images, queries.vectors) as engine:
+        voter = voting.voter(bank, engine.corpus(bank, voting.shards))
+        progress("Calibrating")
+        classifier = Classifier(voter.calibrated(), queries.are_samples, voting.group_by)
+        yield classifier, counted(engine.classify(queries.work.pieces(), decoder, classifier))

@@ -1,12 +1,13 @@
 """The pipelines on Ray Data: read and decode in tasks, encode in actors, search in shard actors."""
 
+import contextlib
+import functools
 import logging
 import math
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import ray
 import ray.data
@@ -16,13 +17,15 @@ from raykb.bank.snapshot import Snapshot
 from raykb.encoders import Fingerprint
 from raykb.errors import RaykbError
 from raykb.pipelines import placement, runtime
+from raykb.pipelines.answering import Classifier, Outcome
 from raykb.pipelines.local import without_pixels
-from raykb.pipelines.stages import Classifier, Decoder, Embedder, Outcome, batched
+from raykb.pipelines.stages import Decoder, Embedder, batched
 from raykb.records import Piece, Record
-from raykb.search.neighbors import Neighbors, merge
+from raykb.search.corpus import Corpus, Scope
 
-# Shares of a CPU that are reserved. Encoders that held them all would starve their own input.
-_ENCODER_CPU, _TASK_CPU, _SHARD_CPU = 0.5, 0.25, 0.01
+# Shares of a CPU that are reserved. Encoders that held all of a node's would starve their own
+# input. At just over a half they leave room however many crowd in, as when another node dies.
+_ENCODER_CPU, _TASK_CPU, _SHARD_CPU = 0.501, 0.2, 0.01
 _ENCODER_GPU = 0.6  # One to a GPU, with room left for a server's encoders.
 _RETRIES = 10
 
@@ -65,17 +68,19 @@ class _Encode:
         yield from _stage(table, self._embedder)
 
 
-def _answer(table: pa.Table, classifier: Classifier, shards: list[Any]) -> Iterator[pa.Table]:
-    def search(queries: np.ndarray, k: int) -> Neighbors:
-        asked = [shard.search.remote(queries, k, classifier.version) for shard in shards]
-        return merge(ray.get(asked), k)
+def _answer(table: pa.Table, classifier: Any) -> Iterator[pa.Table]:
+    yield from _stage(table, ray.get(classifier))
 
-    yield from _stage(table, lambda records: classifier(records, search))
+
+def _ask(shards: list[Any], *call: Any) -> list[Any]:
+    with _explaining():
+        return list(ray.get([shard.ask.remote(*call) for shard in shards]))
 
 
 class RayEngine:
     def __init__(self) -> None:
         self._nodes = placement.working_nodes()
+        self._cpus = sum(node.cpus for node in self._nodes)
         self._gpus = int(sum(node.gpus for node in self._nodes))
         self._shards: list[Any] = []
         self._streams: list[Any] = []
@@ -94,24 +99,18 @@ class RayEngine:
         return self._results(self._encode(self._read(pieces, decoder), decoder.fingerprint))
 
     def classify(
-        self,
-        pieces: Sequence[Piece],
-        decoder: Decoder | None,
-        snapshot: Snapshot,
-        shards: int | None,
-        classifier: Classifier,
+        self, pieces: Sequence[Piece], decoder: Decoder | None, classifier: Classifier
     ) -> Iterator[Outcome]:
-        self._start_shards(snapshot, shards)
         queries = self._read(pieces, decoder)
         if decoder:
             queries = self._encode(queries, decoder.fingerprint)
         answers = queries.map_batches(
             _answer,
-            fn_args=(classifier, self._shards),
+            fn_args=(ray.put(classifier),),
             batch_size=256 if decoder else 1024,
             batch_format="pyarrow",
-            # These tasks only wait for shards, and each that waits takes a process.
-            compute=ray.data.TaskPoolStrategy(size=max(2, len(self._nodes))),
+            # These tasks mostly wait for shards, and each that waits takes a process.
+            compute=ray.data.TaskPoolStrategy(size=max(2, int(self._cpus) // 4, len(self._nodes))),
             num_cpus=_SHARD_CPU,
         )
         answers.context.execution_options.preserve_order = True
@@ -120,17 +119,18 @@ class RayEngine:
     def _read(self, pieces: Sequence[Piece], decoder: Decoder | None, pixels: bool = True) -> Any:
         # A GPU takes images faster than Ray Data schedules tasks of one small piece.
         together = min(8, math.ceil(len(pieces) / 64 / self._gpus)) if self._gpus else 1
-        dataset = ray.data.from_arrow([_pack(group) for group in batched(pieces, together)])
+        # Unlike from_arrow, this runs no task that needs a whole CPU, which a server may not leave.
+        rows = [{"item": pickle.dumps(piece)} for piece in pieces]
+        dataset = ray.data.from_items(rows, override_num_blocks=math.ceil(len(rows) / together))
         context = dataset.context
         context.enable_progress_bars = context.print_on_execution_start = False
         context.target_max_block_size = 2**25 if self._gpus else 2**23
-        cpus = sum(node.cpus for node in self._nodes)
         return dataset.map_batches(
             _read,
             fn_args=(decoder and ray.put(decoder), pixels),
             batch_size=None,
             batch_format="pyarrow",
-            compute=ray.data.TaskPoolStrategy(size=max(1, int(cpus))),
+            compute=ray.data.TaskPoolStrategy(size=max(1, int(self._cpus))),
             num_cpus=_TASK_CPU,
             max_retries=_RETRIES,
         )
@@ -153,10 +153,10 @@ class RayEngine:
             max_task_retries=_RETRIES,
         )
 
-    def _start_shards(self, snapshot: Snapshot, count: int | None) -> None:
+    def corpus(self, snapshot: Snapshot, shards: int | None) -> Corpus:
         from raykb.bank.shard import Shard  # Imports torch, which readers and encoders do without.
 
-        layout = placement.plan(bytes_in_memory(snapshot), self._nodes, count)
+        layout = placement.plan(bytes_in_memory(snapshot), self._nodes, shards)
         actor = ray.remote(
             num_cpus=_SHARD_CPU,
             memory=layout.memory,
@@ -166,8 +166,7 @@ class RayEngine:
         )(Shard)
         parts = (Part(number, layout.shards) for number in range(layout.shards))
         self._shards = [actor.remote(snapshot.address, part, layout.threads) for part in parts]
-        for shard in self._shards:
-            shard.load.remote(snapshot.version)  # While the encoders start.
+        return Corpus(functools.partial(_ask, self._shards), Scope(snapshot.version))
 
     def _results(self, dataset: Any) -> Iterator[Any]:
         self._streams.append(tables := _tables(dataset))
@@ -176,9 +175,15 @@ class RayEngine:
 
 
 def _tables(dataset: Any) -> Iterator[pa.Table]:
-    try:
+    with _explaining():
         for bundle in dataset.iter_internal_ref_bundles():
             yield from (table for table in ray.get(list(bundle.block_refs)) if len(table))
+
+
+@contextlib.contextmanager
+def _explaining() -> Iterator[None]:
+    try:
+        yield
     except ray.exceptions.RayError as error:
         cause = str(error).strip().splitlines()[-1]
         raise RaykbError(f"The job failed on Ray: {cause}\nRay's logs have the details.") from error

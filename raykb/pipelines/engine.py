@@ -9,9 +9,11 @@ from typing import Protocol
 
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError
+from raykb.pipelines.answering import Classifier, Outcome
 from raykb.pipelines.local import LocalEngine
-from raykb.pipelines.stages import Classifier, Decoder, Outcome
+from raykb.pipelines.stages import Decoder
 from raykb.records import Piece, Record
+from raykb.search.corpus import Corpus
 
 ENGINES = ("auto", "local", "ray")
 # Starting Ray takes about as long as encoding 200 images on two cores.
@@ -26,13 +28,11 @@ class Engine(Protocol):
     def encode(self, pieces: Sequence[Piece], decoder: Decoder) -> Iterator[Record]:
         """Every record, with its vector, in any order."""
 
+    def corpus(self, snapshot: Snapshot, shards: int | None) -> Corpus:
+        """That version, in shards that last as long as the engine."""
+
     def classify(
-        self,
-        pieces: Sequence[Piece],
-        decoder: Decoder | None,
-        snapshot: Snapshot,
-        shards: int | None,
-        classifier: Classifier,
+        self, pieces: Sequence[Piece], decoder: Decoder | None, classifier: Classifier
     ) -> Iterator[Outcome]:
         """Every record's outcome, in order. Without a decoder the records are all vectors."""
 

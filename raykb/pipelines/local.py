@@ -8,9 +8,10 @@ import numpy as np
 
 from raykb.bank.parts import Part
 from raykb.bank.snapshot import Snapshot
-from raykb.pipelines.stages import Classifier, Decoder, Embedder, Outcome, Search, batched
+from raykb.pipelines.answering import Classifier, Outcome
+from raykb.pipelines.stages import Decoder, Embedder, batched
 from raykb.records import Piece, Record
-from raykb.search.neighbors import Neighbors, merge
+from raykb.search.corpus import Corpus, Scope
 
 if TYPE_CHECKING:
     from raykb.bank.shard import Shard
@@ -37,31 +38,21 @@ class LocalEngine:
         return (record for batch in _ahead(batched(decoded, 32)) for record in embedder(batch))
 
     def classify(
-        self,
-        pieces: Sequence[Piece],
-        decoder: Decoder | None,
-        snapshot: Snapshot,
-        shards: int | None,
-        classifier: Classifier,
+        self, pieces: Sequence[Piece], decoder: Decoder | None, classifier: Classifier
     ) -> Iterator[Outcome]:
-        search = self.searcher(snapshot, shards)
         records = self.encode(pieces, decoder) if decoder else (r for p in pieces for r in p())
         for batch in batched(records, 128 if decoder else 1024):
-            yield from classifier(batch, search)
+            yield from classifier(batch)
 
-    def searcher(self, snapshot: Snapshot, count: int | None) -> Search:
+    def corpus(self, snapshot: Snapshot, shards: int | None) -> Corpus:
         from raykb.bank.shard import Shard
 
-        count = count or 1
+        count = shards or 1
         if self._origin != (origin := (snapshot.origin, count)):
             self._shards = [Shard(snapshot.address, Part(n, count)) for n in range(count)]
             self._origin = origin
-        shards = self._shards
-
-        def search(queries: np.ndarray, k: int) -> Neighbors:
-            return merge([shard.search(queries, k, snapshot.version) for shard in shards], k)
-
-        return search
+        held = self._shards
+        return Corpus(lambda *call: [shard.ask(*call) for shard in held], Scope(snapshot.version))
 
 
 def without_pixels(record: Record) -> Record:

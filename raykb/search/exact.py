@@ -41,6 +41,12 @@ class Block:
     def __len__(self) -> int:
         return len(self.positions)
 
+    def where(self, chosen: np.ndarray) -> "Block":
+        return Block(self.matrix, self.positions[chosen], self.samples.filter(chosen))
+
+    def vectors(self, numbers: np.ndarray | slice) -> np.ndarray:
+        return self.matrix.vectors.numpy()[self.positions[numbers]]
+
     @property
     def nbytes(self) -> int:
         arrays = self.matrix.vectors, self.matrix.scales, self.positions, self.samples

@@ -42,10 +42,3 @@ def merge(parts: Sequence[Neighbors], k: int) -> Neighbors:
     pooled = Neighbors.concatenate(parts, axis=1)
     # Equal distances are ordered by id, which does not depend on how the bank is split.
     return pooled.take(np.lexsort((pooled.ids, pooled.distances), axis=1)[:, :k])
-
-
-def without(found: Neighbors, ids: Sequence[str], k: int) -> Neighbors:
-    """The k nearest other than each query's own sample, from a search for k + 1."""
-    is_own = found.ids == np.array(ids)[:, None]
-    width = min(k, found.ids.shape[1] - 1)
-    return found.take(np.argsort(is_own, axis=1, kind="stable")[:, :width])

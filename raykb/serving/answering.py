@@ -1,19 +1,26 @@
 """Gathers the queries of many requests into one pass over the encoder and the shards."""
 
+import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from ray import serve
 
 from raykb import limits, vectors
+from raykb.encoders import text
 from raykb.errors import RaykbError, UnavailableError
 from raykb.pipelines import compatibility
+from raykb.pipelines.answering import Classifier
 from raykb.records import Record
-from raykb.search.neighbors import Neighbors
+from raykb.search.corpus import Scope
+from raykb.search.neighbors import Neighbors, merge
 from raykb.serving.follower import Follower, View
 from raykb.serving.metrics import Metrics
+from raykb.serving.voters import Voters
+from raykb.vote.answer import Answer, Failure
+from raykb.vote.ballot import ZERO_SHOT, Ballot
 
 _BATCH = limits.REQUEST_QUERIES
 _WAITING_IMAGES, _WAITING_VECTORS = 2 * _BATCH, 16 * _BATCH
@@ -23,6 +30,7 @@ _WAITING_IMAGES, _WAITING_VECTORS = 2 * _BATCH, 16 * _BATCH
 class Request:
     records: list[Record]  # All with bytes, or all with vectors.
     k: int
+    ballot: Ballot | None = None  # Without one it is only a search.
 
     @property
     def has_images(self) -> bool:
@@ -34,6 +42,7 @@ class Reply:
     version: int
     records: list[Record]
     found: Neighbors | None  # A row for each record that has a vector.
+    answers: list[Answer | Failure] = field(default_factory=list)
 
 
 def _size(requests: Sequence[Request]) -> int:
@@ -50,6 +59,7 @@ class Answering:
     def __init__(self, follower: Follower, metrics: Metrics) -> None:
         self._follower = follower
         self._metrics = metrics
+        self.voters = Voters(follower)
         self._waiting = {True: 0, False: 0}
 
         async def run(requests: list[Request]) -> list[Any]:
@@ -65,6 +75,9 @@ class Answering:
             raise UnavailableError("The server is overloaded. Try again shortly.")
         self._waiting[kind] += count
         try:
+            if request.ballot:  # A vote's first calibration should hold up no other requests.
+                with self._follower.lease() as view:
+                    await self.voters.get(view, request.ballot)
             reply: Reply | RaykbError = await self._queues[kind](request)
         finally:
             self._waiting[kind] -= count
@@ -93,7 +106,10 @@ class Answering:
         if queries:
             k = max(request.k for request in requests)
             with self._metrics.timing("search"):
-                found = await view.fleet.search(np.stack(queries), k, view.bank.version)
+                parts = await view.fleet.ask(
+                    Scope(view.bank.version), "search", np.stack(queries), k
+                )
+                found = merge(parts, k)
 
         replies, first_record, first_row = [], 0, 0
         for request in requests:
@@ -102,11 +118,28 @@ class Answering:
             part = found[first_row : first_row + rows, : request.k] if found else None
             replies.append(Reply(view.bank.version, own, part))
             first_record, first_row = first_record + len(own), first_row + rows
+        for ballot in {request.ballot for request in requests}:
+            if ballot:
+                alike = [
+                    r for r, asked in zip(replies, requests, strict=True) if asked.ballot == ballot
+                ]
+                await self._vote(alike, Classifier(await self.voters.get(view, ballot)))
         return replies
+
+    async def _vote(self, replies: list[Reply], classifier: Classifier) -> None:
+        records = [record for reply in replies for record in reply.records]
+        parts = [reply.found for reply in replies if reply.found]
+        found = Neighbors.concatenate(parts, axis=0) if parts else None
+        with self._metrics.timing("vote"):
+            outcomes = iter(await asyncio.to_thread(classifier, records, found))
+        for reply in replies:
+            reply.answers.extend(next(outcomes).answer for _ in reply.records)
 
 
 def _problem(request: Request, view: View) -> RaykbError | None:
     try:
+        if request.ballot and request.ballot.vote == ZERO_SHOT:
+            text.check_reads_text(view.bank.fingerprint)
         if request.has_images:
             compatibility.check_takes_images(view.bank.fingerprint)
         else:

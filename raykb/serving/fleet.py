@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Coroutine, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,7 @@ from raykb.pipelines import placement
 from raykb.pipelines.placement import Layout
 from raykb.pipelines.stages import batched
 from raykb.records import Record
-from raykb.search.neighbors import Neighbors, merge
+from raykb.search.corpus import Corpus, Scope
 from raykb.serving.settings import Settings
 from raykb.serving.workers import EncoderServer, ShardServer
 
@@ -44,10 +44,16 @@ class Fleet:
     shards: list[Any]
     encoder: Any | None
     encoder_count: int
+    loop: asyncio.AbstractEventLoop
 
     @classmethod
     def deploy(
-        cls, settings: Settings, bank: Snapshot, layout: Layout, previous: "Fleet | None"
+        cls,
+        settings: Settings,
+        bank: Snapshot,
+        layout: Layout,
+        previous: "Fleet | None",
+        loop: asyncio.AbstractEventLoop,
     ) -> "Fleet":
         """Returns once every replica has loaded."""
         prefix = _PREFIX + uuid.uuid4().hex[:8]
@@ -68,7 +74,7 @@ class Fleet:
             apps[f"{prefix}-encoder"] = _encoder_app(bank.fingerprint, count)
         handles = _start(apps)
         shards, encoders = handles[: layout.shards], [*handles[layout.shards :], encoder]
-        return cls(bank.fingerprint, layout, shards, encoders[0], count)
+        return cls(bank.fingerprint, layout, shards, encoders[0], count, loop)
 
     @property
     def handles(self) -> list[Any]:
@@ -95,9 +101,19 @@ class Fleet:
             return False
         return True
 
-    async def search(self, queries: np.ndarray, k: int, version: int) -> Neighbors:
-        calls = (_call(shard, "search", queries, k, version) for shard in self.shards)
-        return merge(await asyncio.gather(*calls), k)
+    async def ask(self, *call: Any) -> list[Any]:
+        return await asyncio.gather(*(_call(shard, "ask", *call) for shard in self.shards))
+
+    def corpus(self, version: int) -> Corpus:
+        """For use on a thread, as the vote blocks while it asks the shards."""
+        return Corpus(lambda *call: self._wait_for(self.ask(*call)), Scope(version))
+
+    def encode_texts(self, texts: Sequence[str]) -> np.ndarray:
+        """Also for use on a thread."""
+        return self._wait_for(_call(self.encoder, "encode_texts", texts))
+
+    def _wait_for(self, call: Coroutine[Any, Any, Any]) -> Any:
+        return asyncio.run_coroutine_threadsafe(call, self.loop).result()
 
     async def encode(self, records: list[Record]) -> list[Record]:
         assert self.encoder

@@ -16,6 +16,8 @@ from raykb.serving import fleet as fleets
 from raykb.serving.fleet import Fleet
 from raykb.serving.metrics import Metrics
 from raykb.serving.settings import Settings
+from raykb.vote.ballot import Ballot
+from raykb.vote.voter import Voter
 
 _POLL_SECONDS = 0.25
 _RETRY_SECONDS = 3.0
@@ -29,6 +31,13 @@ class View:
     fleet: Fleet
     holdings: list[Holding]
     labels: Counter[str]
+    filled: Voter | None
+
+    @property
+    def voter(self) -> Voter:
+        if not self.filled:
+            raise UnavailableError("The bank holds no samples.")
+        return self.filled
 
 
 class Follower:
@@ -113,11 +122,13 @@ class Follower:
             fleet = await asyncio.to_thread(self._deploy, bank, size, old)
         try:
             holdings = await fleet.load(bank.version)
+            labels = sum((holding.labels for holding in holdings), Counter[str]())
+            corpus = fleet.corpus(bank.version)
+            voter = await asyncio.to_thread(Voter.of, corpus, Ballot.of()) if labels else None
         except RaykbError:
             self._retire(fleet, keep=old)
             raise
-        labels = sum((holding.labels for holding in holdings), Counter[str]())
-        self._view = View(bank, fleet, holdings, labels)
+        self._view = View(bank, fleet, holdings, labels, voter)
         if old:
             self._retire(old, keep=fleet)
 
@@ -132,7 +143,7 @@ class Follower:
         layout = placement.plan(
             size, placement.working_nodes(), settings.shards, settings.replicas, least
         )
-        return Fleet.deploy(settings, bank, layout, old)
+        return Fleet.deploy(settings, bank, layout, old, self.started.get_loop())
 
     def _retire(self, fleet: Fleet, keep: Fleet | None) -> None:
         async def when_unused() -> None:

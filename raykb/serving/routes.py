@@ -15,7 +15,6 @@ from starlette.exceptions import HTTPException
 
 from raykb import limits
 from raykb.errors import RaykbError, StorageError, UnavailableError
-from raykb.pipelines.stages import Classifier
 from raykb.serving import answering, bodies
 from raykb.serving.answering import Answering, Reply
 from raykb.serving.follower import Follower
@@ -81,9 +80,9 @@ def _queries(follower: Follower, metrics: Metrics) -> APIRouter:
     routes = APIRouter(tags=["queries"])
     asker = Answering(follower, metrics)
 
-    async def respond(reply: Reply, stage: str, body: Callable[[], Any]) -> JSONResponse:
+    async def respond(reply: Reply, body: Callable[[], Any]) -> JSONResponse:
         def render() -> JSONResponse:
-            with metrics.timing(stage):
+            with metrics.timing("render"):
                 return JSONResponse(body())
 
         return render() if len(reply.records) < 16 else await asyncio.to_thread(render)
@@ -92,26 +91,24 @@ def _queries(follower: Follower, metrics: Metrics) -> APIRouter:
     async def classify(
         request: Request,
         k: Annotated[int | None, Query(description="How many neighbors vote.")] = None,
-        vote: str | None = None,
+        vote: Annotated[str | None, Query(description="ridge, majority or zero-shot")] = None,
+        evidence: Annotated[int | None, Query(description="How many neighbors to list.")] = None,
     ) -> JSONResponse:
         """Labels up to 256 images, or vectors, each with the samples behind its answer."""
-        ballot = Ballot.of(vote, k)
+        ballot = Ballot.of(vote, k, evidence)
         if request.headers.get("content-type", "").lower().startswith("multipart/"):
             records = await bodies.image_records(request)
         else:
             body = await bodies.search(request)
-            ballot = Ballot.of(vote, body.k if k is None and "k" in body.model_fields_set else k)
+            ballot = Ballot.of(
+                vote, body.k if k is None and "k" in body.model_fields_set else k, evidence
+            )
             dimension = follower.view.bank.fingerprint.dimension
             records = bodies.vector_records(body.vectors, ballot.k, dimension)
-        reply = await asker.ask(answering.Request(records, ballot.k))
+        reply = await asker.ask(answering.Request(records, ballot.k, ballot))
         if all(record.error for record in reply.records):
             raise RaykbError(f"{reply.records[0].location.uri}: {reply.records[0].error}")
-
-        def predictions() -> dict[str, Any]:
-            outcomes = Classifier(ballot, reply.version).vote(reply.records, reply.found)
-            return {"predictions": [outcome.answer.to_dict() for outcome in outcomes]}
-
-        return await respond(reply, "vote", predictions)
+        return await respond(reply, lambda: {"predictions": [a.to_dict() for a in reply.answers]})
 
     @routes.post("/search", response_model=bodies.Matches, openapi_extra=bodies.SEARCH)
     async def search(request: Request) -> JSONResponse:
@@ -121,12 +118,14 @@ def _queries(follower: Follower, metrics: Metrics) -> APIRouter:
         dimension = follower.view.bank.fingerprint.dimension
         records = bodies.vector_records(body.vectors, body.k, dimension)
         reply = await asker.ask(answering.Request(records, body.k))
-        return await respond(reply, "list", lambda: _matches(reply))
+        return await respond(reply, lambda: _matches(reply))
 
     @routes.get("/bank")
     async def bank() -> dict[str, Any]:
         """The version that is served, its labels and encoder, and what each shard holds."""
-        return follower.info()
+        return follower.info() | {
+            "calibrated_at": asker.voters.version_of(follower.view, Ballot.of())
+        }
 
     return routes
 

@@ -1,8 +1,10 @@
 """`serve`: runs the router until interrupted, then takes everything down."""
 
 import contextlib
+import errno
 import ipaddress
 import logging
+import os
 import secrets
 import signal
 import socket
@@ -31,7 +33,7 @@ def serve(
     ray_address: str | None,
     on_ready: Callable[[dict[str, Any]], None],
 ) -> None:
-    _check_port(host, port)
+    _check_port(host, port, joining=bool(ray_address or os.environ.get("RAY_ADDRESS")))
     made = None if given_token() else secrets.token_urlsafe(24)
     with contextlib.suppress(KeyboardInterrupt), runtime.connected(ray_address):
         _stop_on_sigterm()
@@ -46,11 +48,13 @@ def serve(
                 time.sleep(3600)
 
 
-def _check_port(host: str, port: int) -> None:
+def _check_port(host: str, port: int, joining: bool) -> None:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         socket.create_server((host, port), family=family).close()
     except OSError as error:
+        if joining and error.errno == errno.EADDRNOTAVAIL:
+            return  # It is the head that listens, and that may be another machine.
         cause = str(error.strerror).partition(" (while")[0]
         raise RaykbError(
             f"Can't listen on {host} port {port}: {cause}. Choose another --port or --host."

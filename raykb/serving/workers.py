@@ -1,17 +1,17 @@
 """The deployments behind the router: a shard, and an encoder."""
 
 import asyncio
+from typing import Any
 
 import numpy as np
 from ray import serve
 
 from raykb.bank.parts import Holding, Part, bytes_in_memory
 from raykb.bank.snapshot import Snapshot
-from raykb.encoders import Fingerprint
+from raykb.encoders import Fingerprint, text
 from raykb.pipelines.placement import Layout
 from raykb.pipelines.stages import Decoder, Embedder
 from raykb.records import Record
-from raykb.search.neighbors import Neighbors
 
 QUIET = {"log_level": "WARNING", "enable_access_log": False}
 _COMMON = {
@@ -35,8 +35,8 @@ class ShardServer:
         fits = follows and layout.holds(bytes_in_memory(latest))
         self._shard.load(latest.version if fits else first_version)
 
-    async def search(self, queries: np.ndarray, k: int, version: int) -> Neighbors:
-        return await asyncio.to_thread(self._shard.search, queries, k, version)
+    async def ask(self, *call: Any) -> Any:
+        return await asyncio.to_thread(self._shard.ask, *call)
 
     async def load(self, version: int) -> Holding:
         return await asyncio.to_thread(self._shard.load, version)
@@ -59,6 +59,9 @@ class EncoderServer:
             decoded = await asyncio.to_thread(list, map(self._decoder, records))
         async with self._encoding:
             return await asyncio.to_thread(self._embedder, decoded)
+
+    async def encode_texts(self, texts: list[str]) -> np.ndarray:
+        return await asyncio.to_thread(text.encode, self._embedder.fingerprint, texts)
 
     async def ping(self) -> None:
         """Returns only from a replica that has loaded."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from raykb.errors import RaykbError
-from raykb.records import meta_text
+from raykb.records import OR, meta_text
 from raykb.sources.listing import Reading
 
 # The first of each is taken whenever it is there. Two of the others are ambiguous.
@@ -86,7 +86,9 @@ class Columns:
 
     def label_of(self, row: Mapping[str, Any], where: str) -> str:
         value = row.get(self.label) if self.label else None
-        if isinstance(value, list | dict):
+        if isinstance(value, list) and self.reading.several:
+            value = OR.join(map(text, value))
+        elif isinstance(value, list | dict):
             raise RaykbError(f"{self.file}, {where}: a sample has one label, not {text(value)}.")
         label = self.reading.label_from(text(value))
         if self.reading.labelled and not label:

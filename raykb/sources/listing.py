@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from raykb import ids, limits, storage
 from raykb.encoders import Fingerprint
 from raykb.errors import RaykbError, UnusableError
-from raykb.records import Location, Piece, Record, clean_label
+from raykb.records import OR, Location, Piece, Record, clean_label
 
 MISSING = "the file is missing"
 
@@ -21,6 +21,9 @@ class Reading:
     path_column: str | None = None
     label_column: str | None = None
     command: str = dataclasses.field(default="", repr=False)  # To suggest, with a source after it.
+    # For queries, which may have several right labels: as a list, or joined by the separator.
+    several: bool = dataclasses.field(default=False, repr=False)
+    label_separator: str | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         limits.check_positive(label_depth=self.label_depth)
@@ -32,7 +35,12 @@ class Reading:
         return self.labelled and self.label is None
 
     def label_from(self, given: str) -> str:
-        return clean_label(self.label or given) if self.labelled else ""
+        if not self.labelled:
+            return ""
+        label = self.label or given
+        if self.label_separator:
+            label = label.replace(self.label_separator, OR)
+        return OR.join(filter(None, map(clean_label, label.split(OR))))
 
 
 @dataclass(frozen=True)

@@ -25,12 +25,7 @@ Rows = Iterator[tuple[str, Mapping[str, Any]]]  # Each with its place in the fil
 
 
 def listing(file: storage.Entry, reading: Reading) -> Iterator[Record]:
-    data = storage.read(file.address)
-    try:
-        content = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise RaykbError(f"{file.address}, line {line}: not UTF-8. Save it as UTF-8.") from None
+    content = storage.read_text(file.address)
     if not content.strip():
         return
     parse = _separated if storage.suffix(file.address) in (".csv", ".tsv") else _json_lines

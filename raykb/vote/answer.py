@@ -24,11 +24,11 @@ class Answer:
     uri: str
     meta: dict[str, str]
     label: str
-    confidence: float
+    confidence: float | None  # The chance that the label is right. None from too small a bank.
     unknown: bool
     version: int
     neighbors: list[Neighbor] = field(repr=False)  # Nearest first.
-    ranking: list[str] = field(repr=False)  # The five best labels, the best first.
+    scores: dict[str, float] = field(repr=False)  # Of the five best labels, the best first.
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"neighbors": [neighbor.to_dict() for neighbor in self.neighbors]}

@@ -1,50 +1,32 @@
-"""One query's merged neighbors to its answer."""
+"""How a caller wants the vote to be held."""
 
-import json
 from dataclasses import dataclass
 
 from raykb import limits
 from raykb.errors import RaykbError
-from raykb.records import Location
-from raykb.search.neighbors import Neighbors
-from raykb.vote.answer import Answer, Neighbor
-from raykb.vote.majority import majority
 
-VOTES = ("majority",)
+RIDGE, MAJORITY, ZERO_SHOT = "ridge", "majority", "zero-shot"
+_USUAL_K = {RIDGE: 200, MAJORITY: 10, ZERO_SHOT: 1}
+_USUAL_EVIDENCE = 10
 
 
 @dataclass(frozen=True)
 class Ballot:
-    """How to vote."""
-
-    vote: str = "majority"
-    k: int = 10
-
-    def __post_init__(self) -> None:
-        if self.vote not in VOTES:
-            raise RaykbError(f"There is no vote {self.vote!r}. Choose from: {', '.join(VOTES)}.")
-        limits.check_k(self.k)
+    vote: str
+    k: int  # How many neighbors vote.
+    evidence: int  # How many of them an answer lists.
 
     @classmethod
-    def of(cls, vote: str | None, k: int | None) -> "Ballot":
-        return cls(vote or cls.vote, cls.k if k is None else k)
-
-    def answer(self, query: Location, found: Neighbors, version: int) -> Answer:
-        """`found` is one query's row of a search for at least k."""
-        found = found[: self.k]
-        shares = majority(found.labels.tolist())
-        neighbors = [
-            Neighbor(id_, uri, json.loads(meta), label, distance, 1 / len(found))
-            for id_, uri, meta, label, distance in zip(
-                found.ids.tolist(),
-                found.uris,
-                found.metas,
-                found.labels,
-                found.distances.tolist(),
-                strict=True,
-            )
-        ]
-        label, share = shares[0]
-        ranking = [label for label, _ in shares[:5]]
-        meta = json.loads(query.meta)
-        return Answer(query.uri, meta, label, share, False, version, neighbors, ranking)
+    def of(
+        cls, vote: str | None = None, k: int | None = None, evidence: int | None = None
+    ) -> "Ballot":
+        vote = vote or RIDGE
+        if vote not in _USUAL_K:
+            raise RaykbError(f"There is no vote {vote!r}. Choose from: {', '.join(_USUAL_K)}.")
+        limits.check_k(k := _USUAL_K[vote] if k is None else k)
+        if evidence is None:
+            evidence = k if vote == MAJORITY else _USUAL_EVIDENCE
+        elif evidence < 0:
+            raise RaykbError(f"--evidence must be 0 or more, not {evidence}.")
+        # No sample is behind a zero-shot answer. Its one neighbor only tells of near-duplicates.
+        return cls(vote, 1, 0) if vote == ZERO_SHOT else cls(vote, k, min(evidence, k))

@@ -60,6 +60,12 @@ def vectors(s3, tmp_path_factory):
     return bank
 
 
+METRICS = (
+    r'ray_raykb_requests_total\{.*route="/v1/search".*status="200".*\} [1-9]',
+    r'ray_raykb_stage_seconds_count\{.*stage="search".*\} [1-9]',
+    r"ray_raykb_bank_version\{.*\} 2",
+    r'ray_raykb_shard_rows\{.*shard="1".*\} 10000',
+)
 QUERY = {"vectors": random_vectors(2, 64, seed=1).tolist(), "k": 20}
 
 
@@ -84,16 +90,13 @@ def test_two_replicas_outlast_a_dead_replica_and_a_dead_node(cluster, nodes, vec
             nodes[0].kill()
             more_answers(responses, 100)
 
-        metrics = f"http://127.0.0.2:{cluster.metrics_port}/metrics"
-        for pattern in (
-            r'ray_raykb_requests_total\{.*route="/v1/search",status="200"\} [1-9]',
-            r'ray_raykb_stage_seconds_count\{.*stage="search"\} [1-9]',
-            r"ray_raykb_bank_version\{.*\} 2",
-            r'ray_raykb_shard_rows\{.*shard="1"\} 10000',
-        ):
-            wait_until(
-                lambda p=pattern: re.search(p, httpx.get(metrics, trust_env=False).text), 40, 1
-            )
+        def metrics_are_published():
+            token = {"Authorization": f"Bearer {cluster.environment['RAY_AUTH_TOKEN']}"}
+            url = f"http://127.0.0.2:{cluster.metrics_port}/metrics"
+            text = httpx.get(url, headers=token, trust_env=False).text
+            return all(re.search(pattern, text) for pattern in METRICS)
+
+        wait_until(metrics_are_published, 40, pause=1)
     expected = vectors.search(**QUERY).ids.tolist()
     assert {response.status_code for response in responses} == {200}
     assert all(neighbors_in(response) == expected for response in responses)

@@ -63,6 +63,7 @@ def test_requests_batched_together_each_get_their_own_answer(client, served):
         ("search", {"content": "{"}, "Invalid JSON"),
         ("classify?k=ten", {"files": parts(picture())}, "query.k"),
         ("classify?vote=loudest", {"files": parts(picture())}, "no vote"),
+        ("classify?vote=zero-shot", {"files": parts(picture())}, "needs a CLIP encoder"),
         ("classify", {"files": parts(b"junk")}, "not an image"),
         ("classify", {"files": parts(*[b"x"] * 257)}, "256"),
         ("classify", {"files": {"image": (None, "/etc/hostname")}}, "file part"),
@@ -114,6 +115,18 @@ def test_the_server_follows_the_bank(client, served, tmp_path):
     assert client.get("/v1/bank").json()["labels"] == served.info()["labels"]
     [answer] = client.post("/v1/classify?k=1", files=parts(new)).json()["predictions"]
     assert answer["label"] == "lime"
+
+
+def test_confidence_follows_the_bank_as_it_grows(client, served, tmp_path):
+    def ask():
+        return client.post("/v1/classify", files=parts(picture("red", 500))).json()["predictions"][
+            0
+        ]
+
+    assert ask()["confidence"] is None
+    version = served.add(class_folders(tmp_path, each=30, first_seed=100)).version
+    wait_until(lambda: client.get("/v1/bank").json()["calibrated_at"] == version)
+    assert ask()["confidence"] == pytest.approx(served.classify(picture("red", 500))[0].confidence)
 
 
 def test_a_flood_gets_503s_and_the_server_recovers(client):

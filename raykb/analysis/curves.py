@@ -1,0 +1,59 @@
+"""Accuracy as k or the bank's size changes: the paper's Figures 3 and 4."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from raykb.pipelines.answering import Classifier
+from raykb.pipelines.stages import batched
+from raykb.records import Record
+from raykb.vote.ballot import MAJORITY, RIDGE, Ballot
+from raykb.vote.space import Space
+from raykb.vote.voter import Voter
+
+Curves = dict[str, dict[int, float]]  # Accuracy by vote, and by k or number of samples.
+
+_KS = {RIDGE: (3, 10, 30, 100, 200), MAJORITY: (1, 3, 5, 10, 20, 50, 100, 200)}
+_SHARES = (0.01, 0.03, 0.1, 0.3, 1.0)
+
+
+def right_answers(classifier: Classifier, queries: Sequence[Record]) -> list[bool]:
+    """For each query that could be decided, whether its label is a right one."""
+    return [
+        verdict.label in batch[number].location.labels
+        for batch in batched(queries, 1024)
+        for number, (verdict, _) in classifier.decide(batch).items()
+    ]
+
+
+def _accuracy(classifier: Classifier, voter: Voter, queries: Sequence[Record]) -> float:
+    right = right_answers(dataclasses.replace(classifier, voter=voter), queries)
+    return sum(right) / len(queries)
+
+
+def against_k(classifier: Classifier, queries: Sequence[Record]) -> Curves:
+    whole = classifier.voter
+    return {
+        vote: {
+            k: _accuracy(
+                classifier,
+                Voter(whole.corpus, whole.moments, whole.space, Ballot.of(vote, k)),
+                queries,
+            )
+            for k in ks
+            if k <= whole.moments.counts.total()
+        }
+        for vote, ks in _KS.items()
+    }
+
+
+def against_size(classifier: Classifier, queries: Sequence[Record]) -> Curves:
+    curves: Curves = {RIDGE: {}, MAJORITY: {}}
+    for share in _SHARES:
+        corpus = classifier.voter.corpus.narrowed(share=share)
+        if (size := (moments := corpus.moments()).counts.total()) > 1:
+            space = Space.of(moments)
+            for vote, curve in curves.items():
+                curve[size] = _accuracy(
+                    classifier, Voter(corpus, moments, space, Ballot.of(vote)), queries
+                )
+    return curves

@@ -1,0 +1,142 @@
+"""Commands that measure accuracy."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import raykb
+from raykb.cli import options, printing
+from raykb.cli.printing import percent, printable
+
+if TYPE_CHECKING:
+    from raykb.analysis.evaluation import Evaluation
+
+
+def eval(
+    bank: options.BankPath,
+    sources: Annotated[
+        list[str] | None,
+        Argument(metavar="[SOURCE]...", help="Labelled test images.  [default: leave-one-out]"),
+    ] = None,
+    k: options.K = None,
+    vote: options.Vote = None,
+    class_names: options.ClassNames = None,
+    prompts: options.Prompts = None,
+    group_by: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Leave a sample out with all that share this meta value."),
+    ] = None,
+    shards: options.Shards = None,
+    report: options.Report = None,
+    label: options.Label = None,
+    label_depth: options.LabelDepth = None,
+    label_separator: Annotated[
+        str | None, Option(help="The character between several right labels in one cell.")
+    ] = None,
+    path_column: options.PathColumn = None,
+    label_column: options.LabelColumn = None,
+    engine: options.Engine = "auto",
+    address: options.Address = None,
+    json: options.Json = False,
+) -> None:
+    """Measure accuracy on labelled images, or on the bank's own."""
+    with printing.progress() as progress:
+        scores = raykb.Bank(bank, engine=engine, ray_address=address, progress=progress).eval(
+            sources,
+            k=k,
+            vote=vote,
+            class_names=class_names,
+            prompts=prompts,
+            group_by=group_by,
+            label_separator=label_separator,
+            shards=shards,
+            report=report,
+            label=label,
+            label_depth=label_depth,
+            path_column=path_column,
+            label_column=label_column,
+        )
+    if missing := scores.labels_not_in_bank:
+        names = printable(", ".join(missing[:10]))
+        printing.note(f"{len(missing)} labels are not in the bank, so always missed: {names}")
+    if json:
+        return printing.as_json(scores.to_dict())
+    _print_scores(scores, left_out=not sources)
+
+
+def _print_scores(scores: "Evaluation", left_out: bool) -> None:
+    worst_first = sorted(scores.per_class.items(), key=lambda item: item[1]["recall"])
+    rows = (
+        (name, f"{each['count']:,}", percent(each["precision"]), percent(each["recall"]))
+        for name, each in worst_first
+    )
+    printing.table(["Label", "Queries", "Precision", "Recall"], rows, numbers=3)
+    if scores.confused:
+        print()
+        pairs = (list(each.values()) for each in scores.confused[:5])
+        printing.table(["Most confused", "Taken for", "Times"], pairs, numbers=1)
+    printing.rejections(scores.rejected)
+    print(
+        f"\nAccuracy {scores.accuracy:.2%} on {scores.count:,} queries "
+        f"(balanced {scores.balanced_accuracy:.2%}, top 5 {scores.top5:.2%}).\n"
+        f"Always naming the largest class would score {scores.largest_class_accuracy:.2%}.\n"
+        f"{scores.near_duplicates:,} queries have a near-duplicate in the bank"
+        + (", which was left out with them." if left_out and scores.near_duplicates else ".")
+    )
+    if scores.calibration_error is None:
+        printing.note(printing.UNCALIBRATED)
+    else:
+        print(
+            f"{scores.unknown_rate:.1%} were marked unknown. "
+            f"The calibration error is {scores.calibration_error:.3f}."
+        )
+
+
+def continual(
+    train: Annotated[str, Argument(help="A labelled source, whose classes come step by step.")],
+    test: Annotated[str, Argument(help="Other images of those classes.")],
+    steps: Annotated[int, Option(help="How many tasks to split the classes into.")],
+    encoder: Annotated[str | None, Option(help="[default: clip-vit-b32]")] = None,
+    k: options.K = None,
+    vote: options.Vote = None,
+    seed: Annotated[int, Option(help="Of the classes' order.")] = 0,
+    keep: Annotated[
+        str | None, Option(metavar="FOLDER", help="Keep the encodings there, to resume or reuse.")
+    ] = None,
+    report: Annotated[str | None, Option(metavar="FILE.html", help="Plot the curves.")] = None,
+    engine: options.Engine = "auto",
+    address: options.Address = None,
+    json: options.Json = False,
+) -> None:
+    """Measure accuracy as classes are added, task by task."""
+    with printing.progress() as progress:
+        result = raykb.continual(
+            train,
+            test,
+            steps=steps,
+            encoder=encoder,
+            k=k,
+            vote=vote,
+            seed=seed,
+            keep=keep,
+            report=report,
+            engine=engine,
+            ray_address=address,
+            progress=progress,
+        )
+    if json:
+        return printing.as_json(result.to_dict())
+    rows = (
+        (
+            number,
+            step["classes"],
+            percent(step["task_incremental"]),
+            percent(step["class_incremental"]),
+        )
+        for number, step in enumerate(result.steps, 1)
+    )
+    printing.table(["Step", "Classes", "By task", "By class"], rows, numbers=4)
+    print(
+        f"\nTask-incremental {result.task_incremental:.2%} after the last step; "
+        f"class-incremental {result.class_incremental:.2%} over all steps."
+    )

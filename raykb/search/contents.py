@@ -1,0 +1,99 @@
+"""The samples that one shard holds for one version, and all that it can be asked about them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raykb.search import exact
+from raykb.search.corpus import Probe
+from raykb.search.exact import Block
+from raykb.search.moments import Moments
+from raykb.search.neighbors import Neighbors
+
+
+class Contents:
+    def __init__(
+        self, blocks: Sequence[Block], dimension: int, earlier: "Contents | None" = None
+    ) -> None:
+        self.blocks = blocks
+        self._dimension = dimension
+        self._moments: Moments | None = None
+        if earlier and earlier._moments and earlier._dimension == dimension:
+            kept = earlier._moments - self._sum(_differing(earlier.blocks, blocks))
+            self._moments = kept + self._sum(_differing(blocks, earlier.blocks))
+
+    def narrowed(self, labels: frozenset[str] | None, share: float) -> "Contents":
+        blocks = []
+        for block in self.blocks:
+            chosen = np.ones(len(block), bool)
+            if labels is not None:
+                chosen &= pc.is_in(block.samples["label"], pa.array(labels, pa.string())).to_numpy(
+                    False
+                )
+            if share < 1:
+                # By an id's end, because probes are chosen by its start.
+                ends = pc.utf8_slice_codeunits(block.samples["id"], -8)
+                chosen &= pc.less(ends, f"{int(share * 16**8):08x}").to_numpy(False)
+            blocks.append(block.where(chosen))
+        return Contents([block for block in blocks if len(block)], self._dimension)
+
+    def search(self, queries: np.ndarray, k: int) -> Neighbors:
+        return exact.search(self.blocks, queries, k)
+
+    def vectors(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Those of the ascending rows that are held here, and their vectors."""
+        found, vectors = [rows[:0]], [np.empty((0, self._dimension), np.float16)]
+        for block in self.blocks:
+            held = block.samples["row"].to_numpy()
+            wanted = rows[rows.searchsorted(held[0]) : rows.searchsorted(held[-1], "right")]
+            if len(wanted):  # A block is one range of rows, so all of those are its own.
+                found.append(wanted)
+                vectors.append(block.vectors(held.searchsorted(wanted)))
+        return np.concatenate(found), np.concatenate(vectors)
+
+    def moments(self) -> Moments:
+        self._moments = self._moments or self._sum(self.blocks)
+        return self._moments
+
+    def probes(self, count: int) -> list[Probe]:
+        if not self.blocks:
+            return []
+        ids = pa.chunked_array(block.samples["id"] for block in self.blocks)
+        numbers = np.sort(pc.bottom_k_unstable(ids, count).to_numpy().astype(int))
+        probes: list[Probe] = []
+        for block in self.blocks:
+            own, numbers = (
+                numbers[numbers < len(block)],
+                numbers[numbers >= len(block)] - len(block),
+            )
+            samples = block.samples.take(own)
+            probes += map(
+                Probe, samples["id"].to_pylist(), samples["label"].to_pylist(), block.vectors(own)
+            )
+        return probes
+
+    def _sum(self, blocks: Sequence[Block]) -> Moments:
+        total = Moments.empty(self._dimension)
+        for block in blocks:
+            for start in range(0, len(block), 4096):
+                rows = slice(start, start + 4096)
+                total += Moments.of(block.vectors(rows), block.samples["label"][rows].to_pylist())
+        return total
+
+
+def _differing(blocks: Sequence[Block], others: Sequence[Block]) -> list[Block]:
+    """The samples of `blocks` that `others` lacks, or has under another label."""
+    twins = {id(block.matrix): block for block in others}
+    differing = []
+    for block in blocks:
+        twin = twins.get(id(block.matrix))
+        if twin is None:
+            differing.append(block)
+        elif twin is not block:
+            numbers = twin.positions.searchsorted(block.positions).clip(max=len(twin) - 1)
+            same_label = pc.equal(twin.samples["label"].take(numbers), block.samples["label"])
+            same = (twin.positions[numbers] == block.positions) & same_label.to_numpy(False)
+            differing.append(block.where(~same))
+    return differing

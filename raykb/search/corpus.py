@@ -1,0 +1,57 @@
+"""One version of a bank as its shards show it together."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from raykb.search.moments import Moments
+from raykb.search.neighbors import Neighbors, merge
+
+
+class Scope(NamedTuple):
+    """Which samples count. Experiments narrow it to stand for a smaller bank."""
+
+    version: int
+    labels: frozenset[str] | None = None
+    share: float = 1.0  # A random part, chosen by id.
+
+
+class Probe(NamedTuple):
+    id: str
+    label: str
+    vector: np.ndarray
+
+
+# Calls a method of `Contents` on every shard: (scope, name, *arguments) to one result a shard.
+Ask = Callable[..., list[Any]]
+
+
+@dataclass(frozen=True)
+class Corpus:
+    ask: Ask
+    scope: Scope
+
+    def narrowed(self, labels: frozenset[str] | None = None, share: float = 1.0) -> "Corpus":
+        return dataclasses.replace(self, scope=Scope(self.scope.version, labels, share))
+
+    def search(self, queries: np.ndarray, k: int) -> Neighbors:
+        return merge(self.ask(self.scope, "search", queries, k), k)
+
+    def vectors(self, rows: np.ndarray) -> np.ndarray:
+        """The stored vectors of distinct, ascending rows."""
+        found, vectors = zip(*self.ask(self.scope, "vectors", rows), strict=True)
+        return np.concatenate(vectors)[np.concatenate(found).argsort()]
+
+    def moments(self) -> Moments:
+        total: Moments = functools.reduce(operator.add, self.ask(self.scope, "moments"))
+        return total
+
+    def probes(self, count: int) -> list[Probe]:
+        """The samples with the smallest ids: a random choice that does not depend on history."""
+        pooled = (probe for part in self.ask(self.scope, "probes", count) for probe in part)
+        return sorted(pooled, key=lambda probe: probe.id)[:count]

@@ -1,0 +1,102 @@
+"""Voting on a bank's own samples as if they, and their near-duplicates, were not in it."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from raykb.search.corpus import Corpus
+from raykb.search.moments import Moments
+from raykb.search.neighbors import Neighbors
+from raykb.vote.space import Space
+
+_FOLDS = 20
+_SPARE, _DEEPEST = 32, 8192  # Neighbors searched beyond k at first, and in all.
+# As shares of the usual distance within a class: always a near-duplicate, and never one.
+_SURELY, _POSSIBLY = 0.2, 0.6
+_GAP = 0.6
+
+
+def near_duplicates(distances: np.ndarray, spread: float) -> int:
+    """How many of a query's first neighbors are near-duplicates of it.
+
+    They are far closer than a class's members usually are, or fairly close and set off from all
+    the rest. Both measures are the bank's own, so they hold for any encoder.
+    """
+    close = distances <= max(_SURELY * spread, 1e-6)
+    close[:-1] |= (distances[:-1] < _POSSIBLY * spread) & (distances[:-1] < _GAP * distances[1:])
+    return int(np.flatnonzero(close).max(initial=-1)) + 1
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Some samples, their remaining neighbors, and the space of the bank without them."""
+
+    numbers: list[int]
+    found: list[Neighbors]
+    space: Space
+    duplicates: list[int]  # How many others each has.
+
+
+@dataclass(frozen=True)
+class HoldingOut:
+    corpus: Corpus
+    moments: Moments
+    spread: float
+    group_by: str | None = None
+
+    def folds(
+        self, ids: Sequence[str], queries: np.ndarray, k: int, metas: Sequence[str] = ()
+    ) -> list[HeldOut]:
+        """Samples that would leave nothing to vote on them are in no fold."""
+        searched = self._search(ids, queries, k, metas or ["{}"] * len(ids))
+        # A sample shapes a small bank's space enough to flatter itself, so it leaves that too.
+        count = min(len(ids), math.ceil(_FOLDS * len(ids) / self.moments.counts.total()))
+        folds = []
+        for fold in range(count):
+            numbers = [n for n in range(fold, len(ids), count) if not searched[n][1].all()]
+            if numbers:
+                gone = [searched[n][0][searched[n][1]] for n in numbers]
+                folds.append(
+                    HeldOut(
+                        numbers,
+                        [searched[n][0][~searched[n][1]][:k] for n in numbers],
+                        self._space_without(Neighbors.concatenate(gone, axis=0)),
+                        [searched[n][2] for n in numbers],
+                    )
+                )
+        return folds
+
+    def _search(
+        self, ids: Sequence[str], queries: np.ndarray, k: int, metas: Sequence[str]
+    ) -> dict[int, tuple[Neighbors, np.ndarray, int]]:
+        """For each sample its neighbors, which of them to leave out, and how many are copies."""
+        searched, waiting, depth = {}, list(range(len(ids))), k + _SPARE
+        while waiting:
+            found, short = self.corpus.search(queries[waiting], depth), []
+            for row, number in enumerate(waiting):
+                nearest = found[row]
+                left_out = nearest.ids == ids[number]
+                others = np.flatnonzero(~left_out)
+                copies = near_duplicates(nearest.distances[others], self.spread)
+                left_out[others[:copies]] = True
+                if group := self._group(metas[number]):
+                    left_out |= [self._group(meta) == group for meta in nearest.metas]
+                searched[number] = nearest, left_out, copies
+                if (~left_out).sum() < k and len(nearest) == depth < _DEEPEST:
+                    short.append(number)
+            waiting, depth = short, min(_DEEPEST, 3 * depth)
+        return searched
+
+    def _group(self, meta: str) -> str | None:
+        return json.loads(meta).get(self.group_by) if self.group_by else None
+
+    def _space_without(self, gone: Neighbors) -> Space:
+        rows, first = np.unique(gone.rows, return_index=True)
+        if 0 < len(rows) < self.moments.counts.total():
+            return Space.of(
+                self.moments - Moments.of(self.corpus.vectors(rows), gone.labels[first].tolist())
+            )
+        return Space.of(self.moments)

@@ -1,0 +1,74 @@
+"""From each query's neighbors to the scores of the classes."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from raykb import vectors
+from raykb.search.corpus import Corpus
+from raykb.search.neighbors import Neighbors
+from raykb.vote import ridge
+from raykb.vote.ballot import MAJORITY, RIDGE, Ballot
+from raykb.vote.space import Space
+from raykb.vote.zero_shot import Classes
+
+_ROWS_AT_ONCE = 2**15  # Of neighbors' vectors.
+
+
+@dataclass(frozen=True)
+class Verdict:
+    neighbors: Neighbors  # Of this query alone.
+    weights: np.ndarray  # One for each of them.
+    scores: dict[str, float]  # The five best, the best first.
+    closeness: np.ndarray  # See `Space.closeness`.
+
+    @property
+    def label(self) -> str:
+        return next(iter(self.scores))
+
+
+def best_five(labels: Sequence[str], weights: np.ndarray) -> dict[str, float]:
+    """A class's score is the sum of its members' weights. `labels` come nearest first."""
+    scores: dict[str, float] = defaultdict(float)
+    for label, weight in zip(labels, weights.tolist(), strict=True):
+        scores[label] += weight
+    # The sort is stable, so a tie goes to the class with the nearest member.
+    return dict(sorted(scores.items(), key=lambda item: -item[1])[:5])
+
+
+def decide(
+    queries: np.ndarray,
+    found: Sequence[Neighbors],
+    ballot: Ballot,
+    corpus: Corpus,
+    space: Space,
+    classes: Classes | None,
+) -> list[Verdict]:
+    """`found` has at least one neighbor for each query."""
+    units = vectors.unit(queries).astype(np.float32)
+    found = [each[: ballot.k] for each in found]
+    if ballot.vote == RIDGE:
+        step = max(1, _ROWS_AT_ONCE // ballot.k)
+        parts = (slice(start, start + step) for start in range(0, len(found), step))
+        weights = [w for part in parts for w in _ridge(units[part], found[part], corpus, space)]
+    else:
+        weights = [np.full(len(each), (ballot.vote == MAJORITY) / len(each)) for each in found]
+    if classes:
+        scores = [best_five(classes.labels, cosines) for cosines in units @ classes.vectors.T]
+    else:
+        scores = list(map(best_five, (each.labels.tolist() for each in found), weights))
+    return list(map(Verdict, found, weights, scores, space.closeness(units)))
+
+
+def _ridge(
+    queries: np.ndarray, found: Sequence[Neighbors], corpus: Corpus, space: Space
+) -> list[np.ndarray]:
+    rows = np.unique(np.concatenate([each.rows for each in found]))
+    mapped = space.map(corpus.vectors(rows))
+    return [
+        ridge.weights(query, mapped[rows.searchsorted(each.rows)])
+        * [space.factors.get(label, 1.0) for label in each.labels]
+        for query, each in zip(space.map(queries), found, strict=True)
+    ]
