@@ -40,7 +40,7 @@ def against_k(classifier: Classifier, queries: Sequence[Record]) -> Curves:
                 queries,
             )
             for k in ks
-            if k <= whole.moments.counts.total()
+            if k < whole.moments.counts.total() or k == ks[0]
         }
         for vote, ks in _KS.items()
     }

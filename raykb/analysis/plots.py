@@ -104,5 +104,5 @@ def _reliability(bins: np.ndarray) -> Plots:
             area = 10 + 200 * answers / answers.max()
             points = 100 * confidence / answers, 100 * right / answers
             axes.scatter(*points, area, label="measured; larger for more answers")
-            axes.legend(frameon=False, markerscale=0.5)
+            axes.figure.legend(loc="outside upper right", frameon=False, markerscale=0.5)
     return plots

@@ -1,0 +1,34 @@
+"""The paper's Figures 3 and 4 on every fourth test vector, as SVG files and as numbers."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from raykb.analysis import curves, plots
+from raykb.experiments.encodings import Encodings, corpus_of, queries_of
+from raykb.pipelines.answering import Classifier
+from raykb.pipelines.engine import Engines
+from raykb.progress import silent
+from raykb.vote.ballot import Ballot
+from raykb.vote.voter import Voter
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("vectors", type=Path, help="a folder with train.parquet and test.parquet")
+    parser.add_argument("out", type=Path, help="a folder for the plots")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        encodings = Encodings(Path(scratch), "none", Engines("local"), silent)
+        train, test = (
+            encodings.of(s, arguments.vectors / f"{s}.parquet") for s in ("train", "test")
+        )
+        classifier = Classifier(Voter.of(corpus_of(train), Ballot.of()))
+        queries = queries_of(test)[::4]
+        by_k, by_size = (
+            curves.against_k(classifier, queries),
+            curves.against_size(classifier, queries),
+        )
+    print(by_k, by_size, sep="\n")
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    for title, svg in plots.of_curves(by_k, by_size, train.fingerprint.dimension).items():
+        (arguments.out / f"{title.lower().replace(' ', '-')}.svg").write_bytes(svg)
