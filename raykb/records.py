@@ -1,6 +1,7 @@
 """What flows through a pipeline: one record for each image or vector of a source."""
 
 import json
+import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -8,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-# How a stamp starts when the location is inside a larger file, and how one of them ends
-# once the bank has all of that file.
-MEMBER, VECTOR, LAST = "member:", "vector:", "$"
+# How a stamp starts when the location is inside a larger file, an archive.
+MEMBER, VECTOR = "member:", "vector:"
+# Once the bank has a whole archive, one of its stamps ends in this and their number.
+LAST = "$"
 # How a stamp ends when its place has since held other bytes.
 STALE = "!"
 # Joins the labels of a query for which several are right.
@@ -29,8 +31,17 @@ class Location(NamedTuple):
     @property
     def place(self) -> str:
         """Equal for locations that name the same file."""
-        # A vector's path means something only within its own source.
-        return f"{self.source}\0{self.uri}" if self.is_vector else self.uri
+        # A vector's path means something only within its own file, which the stamp starts with.
+        return f"{self.stamp.partition('-')[0]}\0{self.uri}" if self.is_vector else self.uri
+
+    @property
+    def plain_stamp(self) -> str:
+        return self.stamp.partition(LAST)[0]
+
+    @property
+    def is_row_number(self) -> bool:
+        """Such a uri passes to another image whenever an earlier row is dropped."""
+        return not self.is_file and bool(re.search(r"(?i)\.parquet#\d+$", self.uri))
 
     @property
     def labels(self) -> list[str]:

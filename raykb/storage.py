@@ -204,6 +204,14 @@ class Reader:
         self._file.close()
 
 
+def check_lasting(address: str) -> None:
+    if "/runtime_resources/working_dir_files/" in address:
+        raise RaykbError(
+            f"{os.path.basename(address)} would be written to the Ray job's working folder, which "
+            "no other node sees and which goes with the job. Use s3:// or a shared disk."
+        )
+
+
 @contextlib.contextmanager
 def replacing(address: str) -> Iterator[Path]:
     """A scratch file that takes the place of `address` only when it has been written whole."""
@@ -222,6 +230,7 @@ def replacing(address: str) -> Iterator[Path]:
         else:
             scratch.replace(address)
 
+    check_lasting(address)
     if (existing := find(address)) and existing.is_folder:
         raise RaykbError(f"{address} is a folder. Name the file to write.")
     with patiently(address, make_scratch) as folder:

@@ -27,6 +27,7 @@ def test_a_stored_vector_finds_itself(filled):
     ids, vectors = stored_vectors(filled)
     found = filled.search(vectors, k=2, exact=True)
     assert found.ids[:, 0].tolist() == ids
+    assert [each.neighbors[0].id for each in filled.classify(vectors.tolist(), k=1)] == ids
     assert found.distances.shape == (12, 2)
     assert found.distances[:, 0] == pytest.approx(0, abs=1e-12)
 

@@ -28,6 +28,7 @@ class Command:
 
 def check_vacant(address: str) -> None:
     """Refuses to scatter a new bank among someone's files, as swapped arguments would."""
+    storage.check_lasting(address)
     entry = storage.find(address)
     if entry and not (entry.is_folder and all(map(_is_ours, storage.children(address)))):
         raise RaykbError(

@@ -8,7 +8,7 @@ from typing import Any
 from raykb.bank.ledger import Ledger
 from raykb.bank.schema import Content, Sample
 from raykb.bank.writer import Change, OutdatedError
-from raykb.records import LAST, Location, Record
+from raykb.records import Location, Record
 
 
 @dataclass
@@ -18,8 +18,8 @@ class Intake:
     outcomes: Counter[str] = field(default_factory=Counter)
     conflicts: list[dict[str, Any]] = field(default_factory=list)
     relocated: set[str] = field(default_factory=set)  # Samples with several locations, one new.
-    # For each known place that now holds other bytes: their id, and how they were counted.
-    successors: dict[str, tuple[str, str | None]] = field(default_factory=dict)
+    # For each known place that now holds other bytes, how those were counted.
+    successors: dict[str, str] = field(default_factory=dict)
 
     def update(self, other: "Intake") -> None:
         self.outcomes.update(other.outcomes)
@@ -70,8 +70,8 @@ def take_in(
         change.samples[id_] = sample
         if outcome:
             intake.outcomes[outcome] += 1
-        if outcome in ("added", "duplicates", None) and ledger.knew_place(location):
-            intake.successors[location.place] = id_, outcome
+        if outcome in ("added", "duplicates") and ledger.knew_place(location):
+            intake.successors[location.place] = outcome
     return change, intake
 
 
@@ -83,7 +83,7 @@ def _listed_twice(sample: Sample, location: Location) -> Location | None:
     """The earlier row of the same file of vectors that has the same path and vector."""
     if location.is_vector:
         for other in sample.locations:
-            if other.place == location.place and other.stamp == location.stamp.removesuffix(LAST):
+            if other.place == location.place and other.stamp == location.plain_stamp:
                 return other
     return None
 

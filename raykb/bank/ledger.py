@@ -24,6 +24,7 @@ _ENTRY = np.dtype(
         ("contested", "?"),  # Its sample's label differs from the one given here.
         ("stale", "?"),
         ("complete", "?"),  # Its sample has all that this run would store.
+        ("replaceable", "?"),
     ]
 )
 _NO_LABEL = -1
@@ -38,7 +39,8 @@ class State(NamedTuple):
 class Ledger:
     def __init__(self, snapshot: Snapshot | None, keep_originals: bool = False) -> None:
         self._numbers: dict[str, int] = defaultdict(count().__next__)
-        self._whole_archives: set[str] = set()
+        self._archive_sizes: dict[str, int] = {}  # By stamp: as read, and as stored now.
+        self._archive_counts: Counter[str] = Counter()
         self._skipped_archives: list[int] = []
         tables = snapshot.scan(schema.FACTS.names) if snapshot else ()
         batches = (batch for table in tables for batch in table.to_batches(8192))
@@ -51,7 +53,6 @@ class Ledger:
         self.encoded = self._ids  # Sorted ids that need no encoding.
         if not entries["complete"].all():
             self.encoded = np.unique(entries["id"][entries["complete"]])
-            self._whole_archives.clear()
         self._same_bytes = np.zeros(len(entries), bool)  # As any source lists that place now.
         self._listed = np.zeros(len(entries), bool)  # By its own source.
         self._label_now = np.full(len(entries), _NO_LABEL, np.int32)  # Of whatever is there.
@@ -60,20 +61,24 @@ class Ledger:
         entries = []
         for sample in samples:
             for location in sample.locations:
-                if location.stamp.endswith(LAST):
-                    self._whole_archives.add(location.stamp.removesuffix(LAST))
-                lacks_original = keep_originals and not sample.has_original
+                stamp, _, size = location.stamp.partition(LAST)
+                complete = not keep_originals or sample.has_original or location.is_vector
+                if size:
+                    self._archive_sizes[stamp] = int(size)
+                if complete and not location.is_file:
+                    self._archive_counts[stamp] += 1
                 entries.append(
                     (
                         hash(location.place),
-                        hash(location.stamp.removesuffix(LAST)),
+                        hash(stamp),
                         hash(location),
                         bytes.fromhex(sample.id),
                         self._numbers[location.source],
                         self._numbers[location.label],
                         location.label != sample.label and not sample.decision,
                         location.stamp.endswith(STALE),
-                        not lacks_original or location.is_vector,
+                        complete,
+                        not location.is_row_number,
                     )
                 )
         return np.array(entries, _ENTRY)
@@ -112,9 +117,9 @@ class Ledger:
 
     def skip_archive(self, stamp: str) -> bool:
         """True if the bank has all of that archive already."""
-        if stamp in self._whole_archives:
+        if whole := self._archive_sizes.get(stamp) == self._archive_counts[stamp]:
             self._skipped_archives.append(hash(stamp))
-        return stamp in self._whole_archives
+        return whole
 
     def confirm_skipped(self) -> Counter[str]:
         """Confirms the locations in skipped archives, and counts them by label."""
@@ -143,6 +148,7 @@ class Ledger:
     def lost(self, source: str) -> list[str]:
         """A sample's id for each location that its source no longer lists."""
         replaced = ~self._same_bytes & (self._label_now == self._entries["label"])
+        replaced &= self._entries["replaceable"] & ~self._entries["stale"]
         return self._ids_where(self._from([source]) & ~self._listed & ~replaced)
 
     def doubtful(self, sources: Iterable[str]) -> list[str]:

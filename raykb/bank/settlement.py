@@ -16,7 +16,7 @@ from raykb.bank.schema import FRAGMENT_ROWS, Sample
 from raykb.bank.tally import Tally
 from raykb.bank.writer import Change, Writer
 from raykb.errors import RaykbError
-from raykb.records import LAST, STALE, Location
+from raykb.records import STALE, Location
 
 _PRUNE_UNASKED = 0.1
 
@@ -50,8 +50,9 @@ class Settlement:
 
     def _decide(self, stored: Mapping[str, Sample]) -> tuple[Change, _Outcome]:
         change, outcomes, conflicts = Change(), Counter[str](), []
+        replaced: set[str] = set()  # Places, which several sources may list.
         for id_, sample in sorted(stored.items()):
-            kept = [self._keep(id_, location, outcomes) for location in sample.locations]
+            kept = [self._keep(id_, location, outcomes, replaced) for location in sample.locations]
             locations = [location for location in kept if location]
             if not locations:
                 change.samples[id_] = None
@@ -70,23 +71,27 @@ class Settlement:
             agreeing = {location.place for location in voices(live) if location.label == label}
             locations.sort(key=lambda each: (each not in live, each.place not in agreeing))
             change.samples[id_] = replace(sample, label=label, locations=tuple(locations))
+        for place in replaced:
+            outcomes["replaced"] += 1
+            if counted_as := self.intake.successors.get(place):
+                outcomes[counted_as] -= 1
         return change, (outcomes, conflicts)
 
-    def _keep(self, id_: str, location: Location, outcomes: Counter[str]) -> Location | None:
+    def _keep(
+        self, id_: str, location: Location, outcomes: Counter[str], replaced: set[str]
+    ) -> Location | None:
         state = self.ledger.state(location, id_)
         if state is None or state.listed:
             return location
         displaced = state.displaced and not location.stamp.endswith(STALE)
-        if displaced and state.same_label:
-            outcomes["replaced"] += 1
-            if counted_as := self.intake.successors.get(location.place, ("", None))[1]:
-                outcomes[counted_as] -= 1
+        if displaced and state.same_label and not location.is_row_number:
+            replaced.add(location.place)
             return None
         if self.prune and location.source in self.sources:
             outcomes["pruned"] += 1
             return None
         if displaced:
-            return location._replace(stamp=location.stamp.removesuffix(LAST) + STALE)
+            return location._replace(stamp=location.plain_stamp + STALE)
         return location
 
     def _is_live(self, id_: str, location: Location) -> bool:

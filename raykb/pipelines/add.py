@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -27,8 +28,6 @@ from raykb.records import Record
 from raykb.sources import Archive, Reading
 from raykb.sources.listing import MISSING
 from raykb.sources.pieces import Arrivals, Work
-
-_TOLERATED_FILES, _TOLERATED_SHARE = 100, 0.05
 
 
 @dataclass(frozen=True)
@@ -125,7 +124,8 @@ class _Run:
             elif label == location.label:
                 self._tally.duplicates += 1
             else:
-                self._ledger.confirm(location, None)
+                if source != location.source:
+                    self._ledger.confirm(location, None)  # It is not lost to that source either.
                 both = [location._replace(label=label), location]
                 self._tally.conflicts.append(conflict(None, label, both))
         skipped = self._ledger.confirm_skipped()
@@ -182,7 +182,11 @@ class _Run:
             decide = functools.partial(take_in, chunk, self._ledger)
             self.intake.update(writer.change({record.id for record in chunk}, decide))
 
-        with engines.start(list(self._image_paths.values())[:100], self._images.count) as engine:
+        # Only the driver writes, but a bank that the nodes can't see could never be searched.
+        folders = self._address, os.path.dirname(self._address)
+        local = [] if storage.is_s3(self._address) else list(filter(os.path.isdir, folders))[:1]
+        paths = [*local, *list(self._image_paths.values())[:100]]
+        with engines.start(paths, self._images.count) as engine:
             decoder = self._decoder(fingerprint)
             pieces = self._images.pieces()
             process = engine.decode if options.dry_run else engine.encode
@@ -228,7 +232,7 @@ class _Run:
             )
             raise RaykbError(f"Found no usable image in {where}. {why}")
         share = len(rejected) / (len(rejected) + self._usable)
-        if len(rejected) > _TOLERATED_FILES and share > _TOLERATED_SHARE:
+        if len(rejected) > limits.REJECTED_FILES and share > limits.REJECTED_SHARE:
             raise RaykbError(
                 f"{len(rejected):,} files ({share:.0%}) were rejected, such as {example}\n"
                 "The usable ones are in the bank. Mend or remove the others, and repeat."

@@ -29,6 +29,8 @@ from raykb.vote.zero_shot import Wording
 
 Query = str | os.PathLike[str] | bytes | Image.Image
 
+_IMAGE_KINDS = (str, os.PathLike, bytes, Image.Image)
+
 
 @dataclass
 class Queries:
@@ -40,7 +42,9 @@ class Queries:
     @classmethod
     def of(cls, given: Sequence[Query] | np.ndarray, reading: Reading, bank: Snapshot) -> "Queries":
         queries = cls()
-        if isinstance(given, np.ndarray):
+        if isinstance(given, np.ndarray) or not all(
+            isinstance(each, _IMAGE_KINDS) for each in given
+        ):
             matrix = vectors.as_queries(given, bank.fingerprint.dimension)
             queries.work.add_pieces(memory.vector_pieces(matrix), len(matrix))
             queries.vectors = len(matrix)

@@ -24,7 +24,6 @@ from raykb.search.corpus import Corpus, Scope
 from raykb.serving.settings import Settings
 from raykb.serving.workers import EncoderServer, ShardServer
 
-_PREFIX = "raykb-fleet-"
 _WAIT_SECONDS = 30  # For a replica to come back.
 _START_SECONDS = 900
 _CPU = 0.01  # Keeps replicas off a head without CPUs, and leaves the cores to be shared with jobs.
@@ -56,7 +55,7 @@ class Fleet:
         loop: asyncio.AbstractEventLoop,
     ) -> "Fleet":
         """Returns once every replica has loaded."""
-        prefix = _PREFIX + uuid.uuid4().hex[:8]
+        prefix = _prefix() + uuid.uuid4().hex[:8]
         shard = ShardServer.options(
             num_replicas=layout.replicas,
             max_replicas_per_node=layout.replicas_a_node,
@@ -156,8 +155,13 @@ def _last_line(error: object) -> str:
     return ours.partition(": ")[2].strip() if found else str(error).strip().rpartition("\n")[2]
 
 
+def _prefix() -> str:
+    """Of the applications that belong to this router. A cluster may serve several banks."""
+    return f"{serve.get_replica_context().app_name}-fleet-"
+
+
 def deployed() -> list[str]:
-    return [name for name in serve.status().applications if name.startswith(_PREFIX)]
+    return [name for name in serve.status().applications if name.startswith(_prefix())]
 
 
 def delete(names: Iterable[str]) -> None:

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import functools
+import itertools
 import logging
 from collections import Counter
 from collections.abc import Iterator
@@ -20,6 +22,7 @@ from raykb.vote.ballot import Ballot
 from raykb.vote.voter import Voter
 
 _POLL_SECONDS = 0.25
+_POLLS_A_REOPENING = 20
 _RETRY_SECONDS = 3.0
 
 
@@ -94,12 +97,15 @@ class Follower:
 
     async def _follow(self) -> None:
         await asyncio.wait([self.started])
-        while True:
+        for poll in itertools.count():
             latest = None
             try:
                 if not self._view:
                     await self._start()
-                latest = await asyncio.to_thread(self.view.bank.latest)
+                # Only opening it anew shows a bank that was deleted and made again.
+                reopen = functools.partial(Snapshot.open, self._settings.bank)
+                cheap = poll % _POLLS_A_REOPENING and not self._behind
+                latest = await asyncio.to_thread(self.view.bank.latest if cheap else reopen)
                 if (
                     latest.origin != self.view.bank.origin
                     or latest.version != self.view.bank.version
@@ -125,7 +131,7 @@ class Follower:
             labels = sum((holding.labels for holding in holdings), Counter[str]())
             corpus = fleet.corpus(bank.version)
             voter = await asyncio.to_thread(Voter.of, corpus, Ballot.of()) if labels else None
-        except RaykbError:
+        except Exception:
             self._retire(fleet, keep=old)
             raise
         self._view = View(bank, fleet, holdings, labels, voter)

@@ -6,6 +6,7 @@ from typing import Any
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
+from starlette.routing import get_route_path
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from raykb import limits
@@ -29,7 +30,8 @@ class Gate:
         self._requests = self._bytes = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or not scope["path"].startswith("/v1"):
+        # Serve leaves an application's route prefix in the path.
+        if scope["type"] != "http" or not get_route_path(scope).startswith("/v1"):
             return await self._app(scope, receive, send)
         received = 0
 

@@ -17,7 +17,7 @@ from raykb.vote.zero_shot import Classes, Wording
 _BALLOTS_KEPT = 8
 _REST = 4  # Times as long as a calibration took, so that steady edits don't starve queries.
 
-_Key = tuple[str, str, int]  # The encoder's digest, the vote and k.
+_Key = tuple[object, str, int]  # The bank with its encoder, the vote and k.
 
 
 class Voters:
@@ -63,9 +63,9 @@ class Voters:
             start = time.monotonic()
             try:
                 with contextlib.suppress(RaykbError), self._follower.lease() as view:
-                    digest = view.bank.fingerprint.digest
+                    served, _, _ = _key(view, Ballot.of())
                     used = [
-                        Ballot.of(vote, k) for its, vote, k in self._calibrations if its == digest
+                        Ballot.of(vote, k) for its, vote, k in self._calibrations if its == served
                     ]
                     for ballot in (Ballot.of(), *used):
                         async with self._calibrating:
@@ -77,4 +77,4 @@ class Voters:
 
 
 def _key(view: View, ballot: Ballot) -> _Key:
-    return view.bank.fingerprint.digest, ballot.vote, ballot.k
+    return (view.bank.origin, view.bank.fingerprint), ballot.vote, ballot.k

@@ -1,6 +1,5 @@
 """What all kinds of source have in common."""
 
-import dataclasses
 from dataclasses import dataclass
 
 from raykb import ids, limits, storage
@@ -20,10 +19,10 @@ class Reading:
     label_depth: int | None = None
     path_column: str | None = None
     label_column: str | None = None
-    command: str = dataclasses.field(default="", repr=False)  # To suggest, with a source after it.
+    command: str = ""  # To suggest, with a source after it.
     # For queries, which may have several right labels: as a list, or joined by the separator.
-    several: bool = dataclasses.field(default=False, repr=False)
-    label_separator: str | None = dataclasses.field(default=None, repr=False)
+    several: bool = False
+    label_separator: str | None = None
 
     def __post_init__(self) -> None:
         limits.check_positive(label_depth=self.label_depth)
@@ -58,17 +57,25 @@ class Archive:
 
 def archive_stamp(kind: str, file: storage.Entry, source: str, reading: Reading) -> str:
     """Changes with the file, and with any option that changes what is read from it."""
-    return kind + ids.of(repr((file, source, reading)).encode())[:20]
+    options = reading.label, reading.label_column, reading.path_column
+    name, state = (
+        ids.of(repr(part).encode())[:16] for part in (file.address, (file.stamp, source, options))
+    )
+    return f"{kind}{name}-{state}"
 
 
 def file_record(source: str, file: storage.Entry, label: str, meta: str = "{}") -> Record:
-    record = Record(Location(source, file.address, file.stamp, label, meta))
+    return checked_record(Location(source, file.address, file.stamp, label, meta), file.size)
+
+
+def checked_record(location: Location, size: int, data: bytes | None = None) -> Record:
     try:
-        limits.check_file_size(file.size)
-        file.address.encode()
+        limits.check_file_size(size)
     except UnusableError as error:
-        record.error = str(error)
-    except UnicodeEncodeError:
-        uri = file.address.encode(errors="replace").decode()
-        return Record(Location(source, uri), error="its name is not valid UTF-8; rename it")
-    return record
+        return Record(location, error=str(error))
+    if (uri := location.uri.encode(errors="replace").decode()) != location.uri:
+        return Record(
+            Location(location.source, uri, location.stamp),
+            error="its name is not valid UTF-8; rename it",
+        )
+    return Record(location, data=data)

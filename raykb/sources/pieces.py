@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from raykb import storage
+from raykb import limits, storage
 from raykb.records import LAST, Piece, Record
 from raykb.sources.listing import Archive
 
@@ -62,6 +62,8 @@ def _read_files(packed: bytes) -> Iterator[Record]:
 class _Arriving:
     pieces_left: int
     records_left: int = 0
+    usable: int = 0
+    rejected: int = 0
     held: Record | None = None
 
 
@@ -84,14 +86,19 @@ class Arrivals:
             archive.pieces_left -= bool(record.piece_size)
             archive.records_left += record.piece_size - 1
             if record.error:
+                archive.rejected += 1
                 yield record
             else:
+                archive.usable += 1
                 if archive.held:
                     yield archive.held
                 archive.held = record
             if not archive.pieces_left and not archive.records_left and (last := archive.held):
                 del self._archives[last.location.stamp]
-                last.location = last.location._replace(stamp=last.location.stamp + LAST)
+                # One with enough rejections to fail a run must fail the next run too.
+                if archive.rejected <= limits.REJECTED_SHARE * (archive.rejected + archive.usable):
+                    stamp = f"{last.location.stamp}{LAST}{archive.usable}"
+                    last.location = last.location._replace(stamp=stamp)
                 yield last
 
 

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from typing import IO, Any, cast
 
 from raykb import images, limits, storage
-from raykb.errors import RaykbError, UnusableError
+from raykb.errors import RaykbError
 from raykb.records import MEMBER, Location, Record
 from raykb.sources.columns import Columns
-from raykb.sources.listing import Archive, Reading, archive_stamp
+from raykb.sources.listing import Archive, Reading, archive_stamp, checked_record
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
 _LABEL_FILES = (".cls", ".cls2", ".class", ".label")
@@ -36,10 +36,23 @@ def _key(name: str) -> tuple[str, str]:
     return folder, file.partition(".")[0]
 
 
+class _StrictHeader(tarfile.TarInfo):
+    """tarfile takes a cut or damaged header for the end of the archive."""
+
+    @classmethod
+    def fromtarfile(cls, tar: tarfile.TarFile) -> "_StrictHeader":
+        try:
+            return super().fromtarfile(tar)
+        except tarfile.HeaderError as error:
+            if type(error).__name__ == "EOFHeaderError":
+                raise
+            raise tarfile.ReadError(str(error)) from None
+
+
 def _members(address: str) -> Iterator[_Member]:
     file = cast(IO[bytes], storage.Reader(address))
     try:
-        with tarfile.open(fileobj=file, mode="r|*", bufsize=2**20) as tar:
+        with tarfile.open(fileobj=file, mode="r|*", bufsize=2**20, tarinfo=_StrictHeader) as tar:
             for member in tar:
                 name = os.path.normpath(member.name)
                 if not member.isfile() or any(map(storage.is_hidden, name.split("/"))):
@@ -70,11 +83,7 @@ def _sample(shard: Location, files: list[_Member], reading: Reading) -> Iterator
     label, meta = found.label_of(fields, where), found.meta_of(fields)
     for name, size, data in pictures:
         location = shard._replace(uri=f"{shard.uri}#{name}", label=label, meta=meta)
-        try:
-            limits.check_file_size(size)
-            yield Record(location, data=data)
-        except UnusableError as error:
-            yield Record(location, error=str(error))
+        yield checked_record(location, size, data)
 
 
 def _fields(files: list[_Member]) -> dict[str, Any]:

@@ -110,6 +110,14 @@ def test_new_bytes_at_a_known_uri_replace_the_sample(filled, photos):
     assert (sample(filled), filled.info()["samples"]) == (None, 12)
 
 
+def test_a_file_that_several_rows_or_sources_list_is_replaced_once(filled, photos):
+    manifest = put(photos / "list.csv", "path,label\nred/0000.png,red\nred/0000.png,rose")
+    filled.add(manifest)
+    put(photos / "red/0000.png", picture("red", 9))
+    assert changes(filled, manifest) == {"replaced": 1, "conflicts": 1, "encoded": 1}
+    assert sample(filled) is None
+
+
 def test_two_files_that_swap_their_bytes_lose_nothing(filled, photos):
     put(photos / "red/0000.png", picture("red", 1))
     put(photos / "red/0001.png", RED)

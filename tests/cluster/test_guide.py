@@ -82,9 +82,9 @@ def test_the_jobs_give_the_results_of_a_local_run(submitted, settings, clothing,
 
 
 def test_a_job_runs_the_shipped_code_and_fails_loudly(checkout):
-    failed = shell(checkout, PREAMBLE + "$submit python add.py s3://raykb/x s3://raykb/nowhere")
+    failed = shell(checkout, PREAMBLE + "$submit python add.py shop s3://raykb/photos/test")
     assert failed.returncode != 0
-    assert "There is no file or folder s3://raykb/nowhere" in failed.stdout
+    assert "shop would be written to the Ray job's working folder" in failed.stdout
     where = shell(checkout, PREAMBLE + "$submit python -m pydoc raykb.limits")
     assert "py_modules_files" in where.stdout
 

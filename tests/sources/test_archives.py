@@ -41,7 +41,9 @@ def test_a_tar_shard_pairs_images_with_their_labels(bank, shard, tiny):
     }
 
 
-def test_an_unchanged_archive_is_not_opened_again(bank, shard, tiny, monkeypatch):
+def test_an_unchanged_archive_is_not_opened_again(bank, tmp_path, tiny, monkeypatch):
+    members = {"1.cls": b"007", "1.png": picture("red"), "2.cls": b"sky", "2.png": picture("blue")}
+    shard = tar_file(tmp_path / "0.tar", members)
     version = bank.add(shard, encoder=tiny).version
     monkeypatch.delattr(storage, "Reader")
     again = bank.add(shard, prune=True)
@@ -60,10 +62,62 @@ def test_a_rewritten_archive_encodes_only_its_new_images(bank, shard, tiny):
     assert bank.info()["labels"] == {"8": 1, "9": 1}
 
 
-def test_a_cut_tar_fails_the_run(bank, shard, tiny):
-    os.truncate(shard, 2000)
+@pytest.mark.parametrize("size", [1024, 1100, 2000])
+def test_a_cut_tar_fails_the_run(bank, shard, tiny, size):
+    os.truncate(shard, size)
     with pytest.raises(RaykbError, match="not a whole tar file"):
         bank.add(shard, encoder=tiny)
+
+
+def test_a_member_whose_name_is_not_utf_8_is_rejected(filled, tmp_path):
+    shard = tar_file(
+        tmp_path / "0.tar", {"caf\udce9.png": picture("red", 70), "b.png": picture("red", 71)}
+    )
+    assert counts(filled.add(shard, label="red")) == {"added": 1, "rejected": 1}
+
+
+def test_an_archive_that_failed_the_run_fails_it_again(bank, tmp_path):
+    file = vector_file(tmp_path / "v.parquet", random_vectors(400) * (np.arange(400) % 2)[:, None])
+    for _ in range(2):
+        with pytest.raises(RaykbError, match="200 files"):
+            bank.add(file, encoder="none")
+
+
+def test_an_interrupted_reading_of_an_archive_is_not_taken_for_whole(bank, tmp_path):
+    def interrupt(stage, done=0, total=None):
+        if done == 50:
+            raise KeyboardInterrupt
+
+    bank.add(file := vector_file(tmp_path / "v.parquet", random_vectors(100)), encoder="none")
+    with pytest.raises(KeyboardInterrupt):
+        raykb.Bank(bank.address, progress=interrupt).add(file, label="oops")
+    assert "oops" in bank.info()["labels"]
+    bank.add(file)
+    assert "oops" not in bank.info()["labels"]
+
+
+def test_files_in_one_folder_that_share_vectors_each_keep_their_say(bank, tmp_path):
+    (folder := tmp_path / "parts").mkdir()
+    vector_file(folder / "a.parquet", random_vectors(100))
+    bank.add(folder, encoder="none")
+    overlap = vector_file(folder / "b.parquet", random_vectors(100)[:5], ["other"] * 5)
+    first, second = bank.add(folder), bank.add(folder)
+    assert (len(first.conflicts), second.version) == (5, first.version)
+    overlap.unlink()
+    bank.add(folder, prune=True)
+    assert bank.info()["labels"] == {f"c{number}": 20 for number in range(5)}
+
+
+def test_rows_that_shift_replace_nothing(bank, tmp_path):
+    table = pq.read_table(vector_file(file := tmp_path / "v.parquet", random_vectors(100))).drop(
+        "path"
+    )
+    for rows in (table, table[50:]):
+        pq.write_table(rows, file)
+        bank.add(file, encoder="none")
+    assert bank.info()["samples"] == 100
+    bank.add(file, prune=True, yes=True)
+    assert bank.info()["samples"] == 50
 
 
 def test_hugging_face_parquet_gives_class_names(bank, tmp_path, tiny):
