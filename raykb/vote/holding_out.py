@@ -16,7 +16,7 @@ _FOLDS = 20
 _SPARE, _DEEPEST = 32, 8192  # Neighbors searched beyond k at first, and in all.
 # As shares of the usual distance within a class: always a near-duplicate, and never one.
 _SURELY, _POSSIBLY = 0.2, 0.6
-_GAP = 0.6
+_GAP = 0.7
 
 
 def near_duplicates(distances: np.ndarray, spread: float) -> int:
