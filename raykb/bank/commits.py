@@ -30,7 +30,8 @@ def check_vacant(address: str) -> None:
     """Refuses to scatter a new bank among someone's files, as swapped arguments would."""
     storage.check_lasting(address)
     entry = storage.find(address)
-    if entry and not (entry.is_folder and all(map(_is_ours, storage.children(address)))):
+    taken = entry and not (entry.is_folder and all(map(_is_ours, storage.children(address))))
+    if taken and not Snapshot.find(address):
         raise RaykbError(
             f"{address} exists and is not a bank. "
             "The bank comes first, at a new or empty path: raykb add BANK SOURCE"

@@ -3,7 +3,6 @@
 It works from the bank and the listing alone, so the run after a killed one finishes the job.
 """
 
-import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -102,8 +101,4 @@ class Settlement:
             return True
         if location.source in self.sources:
             return False
-        return self._exists(location.uri if location.is_file else location.source)
-
-    @functools.cached_property
-    def _exists(self) -> Any:
-        return functools.lru_cache(maxsize=1024)(lambda address: bool(storage.find(address)))
+        return bool(storage.find(location.uri if location.is_file else location.source))

@@ -1,8 +1,12 @@
 """What an `add` did."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+from raykb import limits
+from raykb.errors import RaykbError
 
 
 @dataclass
@@ -23,6 +27,25 @@ class Tally:
     def count(self, outcomes: Counter[str]) -> None:
         for name, number in outcomes.items():
             setattr(self, name, getattr(self, name) + number)
+
+    def resumed(self) -> "Tally":
+        """For a run that starts over, and will find what it has stored so far unchanged."""
+        stored = self.added + self.relabelled + self.duplicates + self.overridden
+        return replace(self, unchanged=-stored, conflicts=[], rejected=[], labels=Counter())
+
+    def check_rejections(self, sources: Sequence[str]) -> None:
+        usable, rejected = self.labels.total(), len(self.rejected)
+        example = "{uri}: {reason}".format(**self.rejected[0]) if rejected else ""
+        if not usable:
+            hint = "A source is a folder of images, a manifest, a .parquet file or a .tar shard."
+            why = f"All {rejected:,} were rejected, such as {example}" if rejected else hint
+            raise RaykbError(f"Found no usable image in {', '.join(sources[:3])}. {why}")
+        share = rejected / (rejected + usable)
+        if rejected > limits.REJECTED_FILES and share > limits.REJECTED_SHARE:
+            raise RaykbError(
+                f"{rejected:,} files ({share:.0%}) were rejected, such as {example}\n"
+                "The usable ones are in the bank. Mend or remove the others, and repeat."
+            )
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"labels": dict(sorted(self.labels.items()))}

@@ -68,13 +68,8 @@ def add(
         except OutdatedError:
             # The encoder was switched. What was committed went along, and resuming does the rest.
             options = dataclasses.replace(options, encoder=None, fit=None)
-            done = run.intake.outcomes.copy()
-            done.pop("unchanged", 0)
-            tally.count(done)
-            tally = dataclasses.replace(tally, conflicts=[], rejected=[], labels=type(done)())
-            tally.unchanged = -(
-                tally.added + tally.relabelled + tally.duplicates + tally.overridden
-            )
+            tally.count(run.intake.outcomes)
+            tally = tally.resumed()
 
 
 class _Run:
@@ -87,12 +82,8 @@ class _Run:
         progress: Progress,
         tally: Tally,
     ) -> None:
-        self._address, self._options, self._progress, self._tally = (
-            address,
-            options,
-            progress,
-            tally,
-        )
+        self._address, self._options = address, options
+        self._progress, self._tally = progress, tally
         self._sources = [entry.address for entry in entries]
         progress("Listing")
         self._snapshot = Snapshot.find(address)
@@ -105,7 +96,6 @@ class _Run:
         self._ready = Work()  # Vectors, and files judged by their listing: nothing to hand out.
         self._vector_files: list[Archive] = []
         self._image_paths: dict[str, str] = {}  # For each source, one path that workers will read.
-        self._usable = 0
         self._list(itertools.chain(*(sources.listing(entry, reading) for entry in entries)))
 
     def _list(self, listed: Iterable[Record | Archive]) -> None:
@@ -131,7 +121,6 @@ class _Run:
         skipped = self._ledger.confirm_skipped()
         self._tally.unchanged += skipped.total()
         self._tally.labels.update(skipped)
-        self._usable += skipped.total()
 
     def _list_file(self, record: Record) -> None:
         record.id = self._ledger.id_at(record.location) or ""
@@ -159,7 +148,6 @@ class _Run:
             if record.error != MISSING:
                 self._ledger.confirm(location, None)
             return False
-        self._usable += 1
         self._tally.labels[location.label] += 1
         unchanged = self._ledger.confirm(location, record.id)
         self._tally.unchanged += unchanged
@@ -168,7 +156,7 @@ class _Run:
     def finish(self, command: Command, engines: Engines) -> None:
         options, tally = self._options, self._tally
         if not self._images.count + self._ready.count:
-            self._check_rejections()  # Before a model is loaded for nothing.
+            tally.check_rejections(self._sources)  # Before a model is loaded for nothing.
         self._progress("Loading the encoder")
         stored = self._snapshot.fingerprint if self._snapshot else None
         fingerprint = compatibility.for_adding(
@@ -190,11 +178,10 @@ class _Run:
             decoder = self._decoder(fingerprint)
             pieces = self._images.pieces()
             process = engine.decode if options.dry_run else engine.encode
-            in_chunks(
-                self._news(process(pieces, decoder) if pieces else ()), options.commit_every, commit
-            )
+            images = process(pieces, decoder) if pieces else ()
+            in_chunks(self._news(images), options.commit_every, commit)
 
-        self._check_rejections()
+        tally.check_rejections(self._sources)
         tally.count(self.intake.outcomes)
         self.intake.outcomes.clear()
         tally.conflicts += self.intake.conflicts
@@ -217,23 +204,3 @@ class _Run:
             self._tally.encoded += record.thumbnail is not None
             if self._is_news(record):
                 yield record
-
-    def _check_rejections(self) -> None:
-        rejected = self._tally.rejected
-        example = "{uri}: {reason}".format(**rejected[0]) if rejected else ""
-        if not self._usable:
-            where = ", ".join(self._sources[:3])
-            why = (
-                f"All {len(rejected):,} were rejected, such as {example}"
-                if rejected
-                else (
-                    "A source is a folder of images, a manifest, a .parquet file or a .tar shard."
-                )
-            )
-            raise RaykbError(f"Found no usable image in {where}. {why}")
-        share = len(rejected) / (len(rejected) + self._usable)
-        if len(rejected) > limits.REJECTED_FILES and share > limits.REJECTED_SHARE:
-            raise RaykbError(
-                f"{len(rejected):,} files ({share:.0%}) were rejected, such as {example}\n"
-                "The usable ones are in the bank. Mend or remove the others, and repeat."
-            )

@@ -43,7 +43,6 @@ def build(follower: Follower, tokens: Tokens, metrics: Metrics) -> FastAPI:
         app.add_exception_handler(kind, _refuse)
     app.include_router(
         _queries(follower, metrics),
-        prefix="/v1",
         dependencies=[Depends(HTTPBearer(auto_error=False))],  # For the page; the gate checks it.
         responses={status: {"model": bodies.Refusal} for status in ("4XX", "503")},
     )
@@ -77,7 +76,7 @@ async def _refuse(_: Request, error: Exception) -> JSONResponse:
 
 
 def _queries(follower: Follower, metrics: Metrics) -> APIRouter:
-    routes = APIRouter(tags=["queries"])
+    routes = APIRouter(prefix="/v1", tags=["queries"])
     asker = Answering(follower, metrics)
 
     async def respond(reply: Reply, body: Callable[[], Any]) -> JSONResponse:
