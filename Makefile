@@ -8,7 +8,7 @@ setup: .venv/ready
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	$(BIN)/python -c "from raykb import encoders; \
 		[encoders.load(encoders.describe(e)) for e in ('clip-vit-b32', 'timm:resnet18.a1_in1k')]"
 	touch $@

@@ -88,8 +88,10 @@ def serving(bank, *options, **environment):
     environment = {"RAYKB_TOKEN": TOKEN, "RAYKB_READ_TOKEN": READ_TOKEN} | environment
     with Started("serve", bank, "--port", port, "--json", *options, **environment) as server:
         assert json.loads(server.stdout.readline())["url"] == f"http://127.0.0.1:{port}"
-        with client_for(port) as client:
-            client.server = server
-            yield client
-        assert server.press_ctrl_c() == 0
-        assert server.family() == []
+        try:
+            with client_for(port) as client:
+                client.server = server
+                yield client
+        finally:
+            status = server.press_ctrl_c()
+        assert (status, server.family()) == (0, [])

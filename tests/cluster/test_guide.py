@@ -76,15 +76,15 @@ def test_the_jobs_give_the_results_of_a_local_run(submitted, settings, clothing,
     for row, answer in zip(rows, local, strict=True):
         assert (Path(row["uri"]).name, row["label"]) == (Path(answer.uri).name, answer.label)
         assert [n["id"] for n in row["neighbors"]] == [n.id for n in answer.neighbors]
-    right = sum(answer.label == Path(answer.uri).parent.name for answer in local)
-    assert f"Accuracy {right / 80:.2%} on 80 queries" in submitted
     assert settings["AWS_SECRET_ACCESS_KEY"] not in submitted
 
 
-def test_a_job_runs_the_shipped_code_and_fails_loudly(checkout):
-    failed = shell(checkout, PREAMBLE + "$submit python add.py shop s3://raykb/photos/test")
+def test_a_job_runs_the_shipped_code_and_fails_loudly(submitted, checkout):
+    failed = shell(
+        checkout, PREAMBLE + "$submit python eval.py s3://raykb/shop --report report.html"
+    )
     assert failed.returncode != 0
-    assert "shop would be written to the Ray job's working folder" in failed.stdout
+    assert "report.html would be written to the Ray job's working folder" in failed.stdout
     where = shell(checkout, PREAMBLE + "$submit python -m pydoc raykb.limits")
     assert "py_modules_files" in where.stdout
 

@@ -10,8 +10,8 @@ def test_nodes_added_make_room_for_a_bank_and_for_its_growth(cluster, tmp_path):
     bank = raykb.Bank(tmp_path / "bank", engine="local")
 
     def grow(seed):
-        file = vector_file(tmp_path / f"{seed}.parquet", random_vectors(85_000, 1024, seed))
-        return bank.add(file, encoder="none").version  # 180 MB more.
+        file = vector_file(tmp_path / f"{seed}.parquet", random_vectors(64_000, 1400, seed))
+        return bank.add(file, encoder="none").version  # 180 MB more, in one commit.
 
     first = grow(0)
     nodes = [cluster.add_node(gigabytes=0.42) for _ in range(2)]
@@ -21,7 +21,7 @@ def test_nodes_added_make_room_for_a_bank_and_for_its_growth(cluster, tmp_path):
     assert "0.42, 0.42 GB free" in refused.stderr
 
     nodes.append(cluster.add_node(gigabytes=0.42))
-    query = {"vectors": random_vectors(1, 1024, seed=9).tolist()}
+    query = {"vectors": random_vectors(1, 1400, seed=9).tolist()}
     with (
         serving(bank.address, **cluster.environment) as client,
         traffic(lambda: client.post("/v1/search", json=query), 1, pause=0.2) as responses,
@@ -34,7 +34,7 @@ def test_nodes_added_make_room_for_a_bank_and_for_its_growth(cluster, tmp_path):
 
         cluster.add_node(gigabytes=2)
         moved = wait_until(lambda: not (info := client.get("/v1/bank").json())["behind"] and info)
-        assert (moved["version"], moved["samples"], len(moved["shards"])) == (second, 170_000, 4)
+        assert (moved["version"], moved["samples"], len(moved["shards"])) == (second, 128_000, 4)
         [found] = client.post("/v1/search", json=query).json()["neighbors"]
         assert [each["id"] for each in found] == bank.search(**query).ids[0].tolist()
         wait_until(lambda: not any(replicas_on(node, "shard-") for node in nodes))

@@ -34,7 +34,7 @@ def test_a_killed_add_resumes_and_a_third_run_does_nothing(bank, many, tmp_path,
     with Started(*add, "--commit-every", 0.2) as killed:
         wait_until(lambda: stored(bank) > EACH, pause=0.02)
         killed.kill()
-        wait_until(lambda: not killed.family())
+        killed.wait()
     survived = stored(bank)
     assert survived < 3 * EACH
 

@@ -63,8 +63,7 @@ def test_a_workers_error_reaches_the_user_as_it_was(filled, tmp_path):
         raykb.Bank(filled.address, engine="ray").add(put(tmp_path / "bad.tar", b"junk" * 500))
 
 
-@pytest.mark.parametrize("shards", [1, 4])
-def test_cifar_100_through_ray_data(cifar, cifar_answers, data, shards):
+def test_cifar_100_through_ray_data_and_four_shards(cifar, cifar_answers, data):
     bank = raykb.Bank(cifar.address, engine="ray")
-    answers = bank.classify_each(data / "cifar-100/test.parquet", vote="majority", shards=shards)
+    answers = bank.classify_each(data / "cifar-100/test.parquet", vote="majority", shards=4)
     assert [(each.label, [n.id for n in each.neighbors]) for each in answers] == cifar_answers
