@@ -3,10 +3,10 @@
 import argparse
 import os
 import tempfile
-import time
 from pathlib import Path
 
 import pyarrow.parquet as pq
+from pyarrow import fs
 
 from benchmarks import harness
 from benchmarks.large_bank import write_like
@@ -25,11 +25,9 @@ def megabytes(processes):
 
 def serve_and_measure(cluster, nodes, queries, *options):
     with serving(BANK, *options, **cluster.environment) as client:
-        start = time.perf_counter()
         found = client.post("/v1/search", json={"vectors": queries}).json()["neighbors"]
-        seconds = time.perf_counter() - start
         shards = client.get("/v1/bank").json()["shards"]
-        print(f"{len(shards)} shards: {1000 * seconds / len(queries):.1f} ms a query")
+        print(f"{len(shards)} shards:")
         for key in ("bytes_read", "bytes_held"):
             print(f"  {key}, MB:", [round(shard[key] / 1e6) for shard in shards])
         print(
@@ -44,7 +42,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("vectors", type=Path, help="a folder with train.parquet and test.parquet")
     folder = parser.parse_args().vectors
-    queries = from_arrow(pq.read_table(folder / "test.parquet")["vector"])[::50].tolist()
+    queries = from_arrow(pq.read_table(folder / "test.parquet")["vector"])[::100].tolist()
     with tempfile.TemporaryDirectory() as scratch:
         s3 = S3(Path(scratch))
         with Cluster(Path(scratch), s3.environment) as cluster:
@@ -52,8 +50,9 @@ def main():
             s3.start()
             os.environ.update(s3.environment)
             write_like(folder / "train.parquet", file := f"{scratch}/large.parquet", ROWS)
-            add = harness.run(*harness.RAYKB, "add", BANK, file, "--encoder", "none")
-            print(f"Added {ROWS:,} rows to S3 in {add.seconds:.0f} s")
+            harness.run(*harness.RAYKB, "add", BANK, file, "--encoder", "none")
+            stored = s3.files.get_file_info(fs.FileSelector("raykb/large", recursive=True))
+            print(f"{ROWS:,} rows take {sum(each.size or 0 for each in stored) / 1e6:.0f} MB on S3")
 
             cluster.head = cluster.start_head()
             nodes = [cluster.add_node(gigabytes=1) for _ in range(2)]

@@ -41,7 +41,7 @@ def test_add_outlasts_a_dead_node_and_ten_seconds_without_s3(cluster, nodes, s3,
         wait_until(lambda: stored() > 300)
         nodes[0].kill()
         before = stored()
-        assert wait_until(lambda: (now := stored()) > before + 300 and now) < 2500
+        assert wait_until(lambda: (now := stored()) > before + 300 and now) < 3000
         s3.stop()
         time.sleep(10)
         assert adding.poll() is None

@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 from pyarrow import fs
 
 
@@ -34,6 +35,9 @@ def traffic(ask, clients=3, pause=0.05, seconds=400):
 
 def replicas_on(node, name):
     """The processes of a node that are replicas of the Serve application with that name in it."""
-    return [
-        p for p in node.family() if "ServeReplica" in (t := " ".join(p.cmdline())) and name in t
-    ]
+    found = []
+    for process in node.family():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if "ServeReplica" in (title := " ".join(process.cmdline())) and name in title:
+                found.append(process)
+    return found
