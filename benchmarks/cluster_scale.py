@@ -19,8 +19,8 @@ BANK, ROWS = "s3://raykb/large", 1_280_000
 
 
 def megabytes(processes):
-    """Memory that each process has to itself."""
-    return [round(process.memory_full_info().uss / 1e6) for process in processes]
+    """Resident memory, without mapped files such as libraries."""
+    return [round((use.rss - use.shared) / 1e6) for use in (p.memory_info() for p in processes)]
 
 
 def serve_and_measure(cluster, nodes, queries, *options):
@@ -55,13 +55,13 @@ def main():
             print(f"{ROWS:,} rows take {sum(each.size or 0 for each in stored) / 1e6:.0f} MB on S3")
 
             cluster.head = cluster.start_head()
-            nodes = [cluster.add_node(gigabytes=1) for _ in range(2)]
+            nodes = [cluster.add_node(gigabytes=1.3) for _ in range(2)]
             refused = run("serve", BANK, **cluster.environment)
             assert refused.returncode == 1
-            print("Two nodes of 1 GB:", refused.stderr.strip())
-            nodes.append(cluster.add_node(gigabytes=1))
+            print("Two nodes of 1.3 GB:", refused.stderr.strip())
+            nodes.append(cluster.add_node(gigabytes=1.3))
             expected = serve_and_measure(cluster, nodes, queries)
-            nodes.append(cluster.add_node(gigabytes=3))
+            nodes.append(cluster.add_node(gigabytes=3.2))
             for count in (1, 2, 4):
                 assert serve_and_measure(cluster, nodes, queries, "--shards", count) == expected
             print("The answers were equal.")

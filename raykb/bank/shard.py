@@ -19,6 +19,7 @@ from raykb.search.corpus import Scope
 
 # Queries and a calibration may be on earlier ones. Versions share all that did not change.
 _VERSIONS_KEPT = 4
+_READ_BYTES = 2**22
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,8 @@ class Shard:
         if held and not np.isin(rows, held.block.samples["row"].to_numpy()).all():
             held = None
         stale = [name for name in columns if not held or held.files.get(name) != files[name]]
-        table = snapshot.read(fragment, stale, offset=start, limit=stop - start)
+        facts = [name for name in stale if name != vector]
+        table = snapshot.read(fragment, facts, offset=start, limit=stop - start)
 
         samples = {"row": pa.array(rows.copy())}
         if held:
@@ -126,7 +128,19 @@ class Shard:
         if held and vector not in stale:
             matrix, matrix_rows = held.block.matrix, held.matrix_rows
         else:
-            matrix = exact.Matrix.of(vectors.from_arrow(table[vector]))
+            matrix = exact.Matrix.of(_read_vectors(snapshot, fragment, start, stop))
             matrix_rows = samples["row"].to_numpy()
         block = exact.Block(matrix, matrix_rows.searchsorted(rows), pa.record_batch(samples))
         return _Slice(files, deletions, matrix_rows, block)
+
+
+def _read_vectors(
+    snapshot: Snapshot, fragment: lance.LanceFragment, start: int, stop: int
+) -> np.ndarray:
+    """In small reads, because the allocators never give back the buffers of a large one."""
+    name, dimension = snapshot.vector.name, snapshot.fingerprint.dimension
+    matrix, step = np.empty((stop - start, dimension), np.float16), _READ_BYTES // (2 * dimension)
+    for first in range(start, stop, step):
+        table = snapshot.read(fragment, [name], offset=first, limit=min(step, stop - first))
+        matrix[first - start : first - start + step] = vectors.from_arrow(table[name])
+    return matrix

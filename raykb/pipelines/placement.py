@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from raykb.errors import RaykbError
 
-PROCESS_BYTES = 300_000_000  # A shard's Python, torch and search buffers.
+PROCESS_BYTES = 600_000_000  # A shard's Python, torch and search buffers.
 _GROWTH = 1.25
 _LEAST_ROOM = 50_000_000  # To grow in, so that a small bank does not move with every add.
 _BYTES_WORTH_A_SHARD = 250_000_000

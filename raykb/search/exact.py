@@ -1,6 +1,5 @@
 """Exact top-k: a fast float32 pass picks candidates, and float64 decides among them."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -23,11 +22,11 @@ class Matrix:
 
     @classmethod
     def of(cls, vectors: np.ndarray) -> "Matrix":
-        with warnings.catch_warnings(action="ignore"):  # Arrow's buffers are read-only.
-            tensor = torch.from_numpy(vectors)
-        return cls(
-            tensor, torch.cat([1 / tile.float().norm(dim=1) for tile in tensor.split(_TILE)])
-        )
+        tensor, lengths = torch.from_numpy(vectors), torch.empty(len(vectors))
+        # Small tiles and one output: large temporaries between small results would split the heap.
+        for tile, out in zip(tensor.split(256), lengths.split(256), strict=True):
+            torch.linalg.vector_norm(tile.float(), dim=1, out=out)
+        return cls(tensor, lengths.reciprocal_())
 
 
 @dataclass(frozen=True)

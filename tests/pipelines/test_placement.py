@@ -26,5 +26,5 @@ def test_replicas_cannot_share_the_one_large_node():
 
 
 def test_a_bank_that_cannot_fit_is_refused_with_the_numbers():
-    with pytest.raises(RaykbError, match=r"4\.00 GB .* 2\.80 GB each, .* 2\.00, 2\.00 GB free"):
+    with pytest.raises(RaykbError, match=r"4\.00 GB .* 3\.10 GB each, .* 2\.00, 2\.00 GB free"):
         plan(4 * GB, nodes(2, 2), None)
