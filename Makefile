@@ -9,6 +9,8 @@ setup: .venv/ready
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
+	@# On all cores, unlike pip. Some packages ship files for other Pythons, which do not compile.
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
 	$(BIN)/python -c "from raykb import encoders; \
 		[encoders.load(encoders.describe(e)) for e in ('clip-vit-b32', 'timm:resnet18.a1_in1k')]"
 	touch $@

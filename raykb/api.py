@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shlex
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,23 @@ import numpy as np
 from raykb import limits, storage
 from raykb import sources as source_kinds
 from raykb import vectors as vector_math
-from raykb.analysis import outputs, plots
+from raykb.analysis import outputs, plots, sheet
+from raykb.analysis.audit import BALLOT, Audited, Auditor, gather
 from raykb.analysis.evaluation import Evaluation, Scoring
 from raykb.analysis.report import reporting
+from raykb.bank import versions
+from raykb.bank.editor import Edited, Editor
 from raykb.bank.export import export
+from raykb.bank.purge import Purged, purge
+from raykb.bank.selection import Selection
 from raykb.bank.snapshot import Snapshot
 from raykb.bank.tally import Tally
+from raykb.bank.versions import Entry, Version
 from raykb.errors import RaykbError
 from raykb.images import Fit
 from raykb.pipelines.add import Adding, add
 from raykb.pipelines.chunks import COMMIT_SECONDS
-from raykb.pipelines.classify import Queries, Query, Voting, classifying
+from raykb.pipelines.classify import Queries, Query, Voting, classifying, judging
 from raykb.pipelines.engine import Engines
 from raykb.pipelines.reindex import Reindexed, reindex
 from raykb.progress import Progress, silent
@@ -29,9 +35,11 @@ from raykb.search.neighbors import Neighbors
 from raykb.sources import Reading
 from raykb.vote.answer import Answer, Failure
 from raykb.vote.ballot import Ballot
+from raykb.vote.voter import Voter
 from raykb.vote.zero_shot import Wording
 
 PathLike = str | os.PathLike[str]
+Names = PathLike | Iterable[PathLike]  # Ids and uris.
 AnyQueries = Query | Iterable[Query] | np.ndarray
 
 
@@ -54,6 +62,7 @@ class Bank:
         self._name = shlex.quote(os.fspath(address))
         self._engines = Engines(engine, ray_address)
         self._progress = progress
+        self._editor = Editor(self.address)
 
     def __repr__(self) -> str:
         return f"Bank({self.address!r})"
@@ -97,6 +106,7 @@ class Bank:
         class_names: PathLike | None = None,
         prompts: PathLike | None = None,
         shards: int | None = None,
+        at: Version | None = None,
         out: PathLike | None = None,
         report: PathLike | None = None,
         path_column: str | None = None,
@@ -106,7 +116,7 @@ class Bank:
         Queries are paths to images or sources, image bytes, PIL images, or an array of vectors.
         """
         voting = Voting(Ballot.of(vote, k, evidence), Wording.read(class_names, prompts), shards)
-        bank = self._latest()
+        bank = self._open(at)
         given = queries if isinstance(queries, np.ndarray) else _listed(queries)
         listed = Queries.of(given, Reading(labelled=False, path_column=path_column), bank)
         if out and storage.resolve(out) in listed.paths:
@@ -132,6 +142,7 @@ class Bank:
         prompts: PathLike | None = None,
         group_by: str | None = None,
         shards: int | None = None,
+        at: Version | None = None,
         report: PathLike | None = None,
         label: str | None = None,
         label_depth: int | None = None,
@@ -141,7 +152,7 @@ class Bank:
     ) -> Evaluation:
         """Scores the bank on a labelled source, or each of its samples on the others."""
         voting = Voting(Ballot.of(vote, k), Wording.read(class_names, prompts), shards, group_by)
-        bank = self._latest()
+        bank = self._open(at)
         if not source:
             queries = Queries.of_samples(bank, group_by, bool(report))
         elif group_by:
@@ -156,7 +167,7 @@ class Bank:
             page = stack.enter_context(reporting(storage.resolve(report), bank)) if report else None
             job = classifying(bank, queries, voting, bool(page), self._engines, self._progress)
             classifier, outcomes = stack.enter_context(job)
-            scoring = Scoring(classifier.voter)
+            scoring = Scoring(classifier.voter, bank.renames())
             for outcome in outcomes:
                 scoring.take(outcome)
                 if page:
@@ -168,23 +179,117 @@ class Bank:
         return scores
 
     def search(
-        self, vectors: Any, k: int = 10, *, exact: bool = False, shards: int | None = None
+        self,
+        vectors: Any,
+        k: int = 10,
+        *,
+        exact: bool = False,
+        shards: int | None = None,
+        at: Version | None = None,
     ) -> Neighbors:
         """The k nearest samples to each vector, found in this process. Every search is exact."""
         limits.check_k(k)
         limits.check_positive(shards=shards)
-        bank = self._latest()
+        bank = self._open(at)
         queries = vector_math.as_queries(vectors, bank.fingerprint.dimension)
         return self._engines.local.corpus(bank, shards).search(queries, k)
 
-    def info(self) -> dict[str, Any]:
+    def info(self, *, at: Version | None = None) -> dict[str, Any]:
         """The version, the number of samples in all and by label, and the encoder."""
-        return self._latest().info()
+        return self._open(at).info()
 
-    def export(self, file: PathLike) -> dict[str, Any]:
+    def export(self, file: PathLike, *, at: Version | None = None) -> dict[str, Any]:
         """Writes ids, uris, labels, meta and vectors to a Parquet file."""
-        bank, address = self._latest(), storage.resolve(file)
+        bank, address = self._open(at), storage.resolve(file)
         return {"version": bank.version, "samples": export(bank, address), "file": address}
+
+    def relabel(
+        self,
+        *samples: Names,
+        to: str,
+        label: str | None = None,
+        where: Mapping[str, str] | None = None,
+        dry_run: bool = False,
+    ) -> Edited:
+        """Mends the labels of samples, given by id or uri. With only `label`, renames a class."""
+        return self._editor.relabel(_selection(samples, label, where), to, dry_run)
+
+    def remove(
+        self,
+        *samples: Names,
+        label: str | None = None,
+        where: Mapping[str, str] | None = None,
+        dry_run: bool = False,
+    ) -> Edited:
+        """Takes samples out of all answers, and keeps `add` from bringing them back."""
+        return self._editor.remove(_selection(samples, label, where), dry_run)
+
+    def audit(
+        self,
+        out: PathLike | None = None,
+        *,
+        all: bool = False,
+        shards: int | None = None,
+        at: Version | None = None,
+    ) -> Audited:
+        """Finds the labels that the other samples speak against. `out` is a CSV for `review`."""
+        limits.check_positive(shards=shards)
+        bank = self._open(at)
+        samples = Queries.of_samples(bank, None, thumbnails=False)
+        with contextlib.ExitStack() as stack:
+            if out:
+                self._check_spare(address := storage.resolve(out))
+                file = stack.enter_context(storage.replacing(address))
+            job = judging(bank, samples, shards, False, self._engines, self._progress)
+            corpus, run = stack.enter_context(job)
+            audited = gather(run(Auditor(Voter.of(corpus, BALLOT)), "Auditing"), bank, all)
+            if out:
+                sheet.write(file, audited.findings)
+        return audited
+
+    def _check_spare(self, file: str) -> None:
+        if storage.suffix(file) != ".csv":
+            raise RaykbError(f"audit writes CSV, so {file} should end in .csv.")
+        if storage.find(file):
+            try:
+                waiting = self.review(file, dry_run=True).changed
+            except RaykbError:
+                waiting = 1
+            if waiting:
+                raise RaykbError(
+                    f"{file} has decisions that were not applied, or is no audit. "
+                    "Apply them with raykb review, or name another file."
+                )
+
+    def review(self, file: PathLike, *, dry_run: bool = False) -> Edited:
+        """Applies the decisions in an audit's CSV as one version. `skipped` names the outdated."""
+        return self._editor.review(
+            sheet.read(storage.resolve(file), self.info()["labels"]), dry_run
+        )
+
+    def history(self, limit: int | None = None) -> list[Entry]:
+        """One entry for each command that changed the bank, the latest first."""
+        limits.check_positive(limit=limit)
+        return versions.history(self._open(), limit)
+
+    def tag(
+        self, name: str, version: Version | None = None, *, delete: bool = False
+    ) -> dict[str, Any]:
+        """Names a version, the latest by default. A name that is in use moves."""
+        bank = self._open(name if delete else version)
+        (versions.untag if delete else versions.tag)(bank, name)
+        return {"tag": name, "version": bank.version}
+
+    def restore(self, version: Version, *samples: Names, dry_run: bool = False) -> Edited:
+        """Adds a version that equals an old one, or in which those samples are as they were."""
+        past = self._open(version)
+        if samples:
+            return self._editor.restore(_selection(samples), past, dry_run)
+        return self._editor.restore_all(past, dry_run)
+
+    def purge(self, *, yes: bool = False, keep: str | None = None, dry_run: bool = False) -> Purged:
+        """Erases removed samples and old versions for good. `keep` is a time such as "30d"."""
+        return purge(self._open(), yes, keep, dry_run, self._progress)
 
     def reindex(
         self,
@@ -195,7 +300,7 @@ class Bank:
         commit_every: float = COMMIT_SECONDS,
     ) -> Reindexed:
         """Encodes every original with another encoder, then switches in one commit. Resumes."""
-        bank = self._latest()
+        bank = self._open()
         return reindex(
             bank, encoder, fit, drop_missing, commit_every, self._engines, self._progress
         )
@@ -206,6 +311,8 @@ class Bank:
         shards: int | None = None,
         replicas: int = 1,
         encoders: int | None = None,
+        at: Version | None = None,
+        log_answers: PathLike | None = None,
         host: str = "127.0.0.1",
         port: int = 8000,
         on_ready: Callable[[dict[str, Any]], None] = print,
@@ -214,12 +321,19 @@ class Bank:
         from raykb.serving.server import serve
         from raykb.serving.settings import Settings
 
-        settings = Settings(self._latest().address, shards, replicas, encoders)
+        log = storage.resolve(log_answers) if log_answers else None
+        settings = Settings(self._open(at).address, shards, replicas, encoders, at, log)
         self._progress("Starting the server")
         serve(settings, host, port, self._engines.ray_address, on_ready)
 
-    def _latest(self) -> Snapshot:
-        return Snapshot.open(self.address)
+    def _open(self, at: Version | None = None) -> Snapshot:
+        return versions.find(Snapshot.open(self.address), at)
+
+
+def _selection(
+    samples: Iterable[Names], label: str | None = None, where: Mapping[str, str] | None = None
+) -> Selection:
+    return Selection.of((os.fspath(n) for each in samples for n in _listed(each)), label, where)
 
 
 def _listed(given: Any) -> list[Any]:

@@ -9,6 +9,10 @@ class UnusableError(RaykbError):
     """One image or vector can't be used. The rest of the job goes on."""
 
 
+class NotFoundError(RaykbError):
+    """The bank has no such sample, class, version or tag."""
+
+
 class StorageError(RaykbError):
     """A file or object store failed, and kept failing."""
 

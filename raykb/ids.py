@@ -1,6 +1,7 @@
 """A sample's id: the first 128 bits of a SHA-256, in hexadecimal."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,6 +11,10 @@ PACKED = np.dtype("S16")
 
 def of(*parts: bytes) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:32]
+
+
+def is_one(text: str) -> bool:
+    return bool(re.fullmatch("[0-9a-f]{32}", text))
 
 
 def pack(ids: Iterable[str]) -> np.ndarray:

@@ -7,6 +7,8 @@ PIXELS = 250_000_000
 REQUEST_BYTES = 200_000_000
 REQUEST_QUERIES = 256
 K = 1000
+LABEL_LENGTH = 1000  # Of one that is typed.
+PAGE = 1000
 # An add fails when it rejects more than both of these.
 REJECTED_FILES, REJECTED_SHARE = 100, 0.05
 

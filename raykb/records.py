@@ -9,8 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from raykb import limits
+from raykb.errors import RaykbError
+
 # How a stamp starts when the location is inside a larger file, an archive.
 MEMBER, VECTOR = "member:", "vector:"
+UPLOAD = "upload:"  # The whole stamp of an upload, and how its uri starts.
 # Once the bank has a whole archive, one of its stamps ends in this and their number.
 LAST = "$"
 # How a stamp ends when its place has since held other bytes.
@@ -53,7 +57,11 @@ class Location(NamedTuple):
 
     @property
     def is_file(self) -> bool:
-        return not self.stamp.startswith((MEMBER, VECTOR))
+        return not self.stamp.startswith((MEMBER, VECTOR, UPLOAD))
+
+    @property
+    def is_upload(self) -> bool:
+        return self.stamp == UPLOAD
 
 
 @dataclass(slots=True)
@@ -76,6 +84,16 @@ Piece = Callable[[], Iterator[Record]]
 
 def clean_label(label: str) -> str:
     return unicodedata.normalize("NFC", label.strip())
+
+
+def checked_label(typed: str) -> str:
+    """A label that a person typed."""
+    label = clean_label(typed)
+    if not 0 < len(label) <= limits.LABEL_LENGTH:
+        raise RaykbError(f"A label must have from 1 to {limits.LABEL_LENGTH:,} characters.")
+    if re.search("[\0\ud800-\udfff]", label):
+        raise RaykbError(f"The label {label!r} is not text.")
+    return label
 
 
 def meta_text(values: Mapping[str, str]) -> str:

@@ -9,7 +9,8 @@ import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -171,6 +172,29 @@ def delete_folder(address: str) -> None:
     if find(address):
         filesystem, path = _locate(address)
         patiently(address, lambda: filesystem.delete_dir(path))
+
+
+def files_under(folder: str) -> list[str]:
+    """The address of every file at any depth, hidden ones too."""
+
+    def look() -> list[str]:
+        filesystem, path = _locate(folder)
+        found = filesystem.get_file_info(
+            fs.FileSelector(path, allow_not_found=True, recursive=True)
+        )
+        return [folder + info.path.removeprefix(path) for info in found if info.is_file]
+
+    return patiently(folder, look)
+
+
+def delete_files(addresses: Iterable[str]) -> None:
+    def delete(address: str) -> None:
+        filesystem, path = _locate(address)
+        with contextlib.suppress(FileNotFoundError):
+            filesystem.delete_file(path)
+
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda each: patiently(each, lambda: delete(each)), addresses))
 
 
 class Reader:

@@ -22,10 +22,10 @@ _clock = itertools.count(1_700_000_000)
 
 
 def picture(color="red", seed=0, size=(24, 24), format="PNG"):
-    """The bytes of a noisy patch of one color. Each seed gives other bytes."""
+    """The bytes of a noisy patch of a named or RGB color. Each seed gives other bytes."""
     noise = np.random.default_rng(seed).integers(-30, 30, (size[1], size[0], 3))
     buffer = io.BytesIO()
-    Image.fromarray((noise + COLORS[color]).astype(np.uint8)).save(buffer, format)
+    Image.fromarray((noise + COLORS.get(color, color)).astype(np.uint8)).save(buffer, format)
     return buffer.getvalue()
 
 
@@ -68,8 +68,24 @@ def samples(bank):
 
 def stored_vectors(bank):
     snapshot = Snapshot.open(bank.address)
-    table = snapshot.dataset.to_table(columns=["id", snapshot.vector.name])
+    table = pa.concat_tables(snapshot.scan(["id", snapshot.vector.name]))
     return table["id"].to_pylist(), np.stack(table[snapshot.vector.name].to_numpy())
+
+
+def watched(bank, stage, done, action):
+    """The same bank, with an action that runs once when a job reaches that point."""
+    actions = [action]
+
+    def progress(now, so_far=0, total=None):
+        if (now, so_far) == (stage, done) and actions:
+            actions.pop()()
+
+    return raykb.Bank(bank.address, engine="local", progress=progress)
+
+
+def labels_by_name(bank):
+    """Each sample's label, by the last two parts of its uri."""
+    return {"/".join(s.locations[0].uri.split("/")[-2:]): s.label for s in samples(bank)}
 
 
 def counts(tally):

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -10,7 +11,8 @@ import numpy as np
 
 from raykb.errors import RaykbError
 from raykb.pipelines.answering import Outcome
-from raykb.records import Record
+from raykb.records import OR, Record
+from raykb.results import Result
 from raykb.vote.answer import Failure
 from raykb.vote.voter import Voter
 
@@ -19,7 +21,7 @@ _KEPT_QUERIES = 1000  # For the curves of a report.
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Evaluation(Result):
     """Rates are fractions of `count`, the queries that could be scored."""
 
     accuracy: float
@@ -36,23 +38,24 @@ class Evaluation:
     rejected: list[dict[str, str]]
     labels_not_in_bank: list[str]
 
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
-
 
 class Scoring:
-    def __init__(self, voter: Voter) -> None:
+    def __init__(self, voter: Voter, renames: Mapping[str, str] | None = None) -> None:
         self.pairs: Counter[tuple[str, str]] = Counter()  # The true label, and the answer.
         self.bins = np.zeros((_BINS, 3))  # By confidence: answers, their confidence, those right.
         self.queries: list[Record] = []  # A random few.
         self._voter = voter
+        # A test set may still call a class by its old name.
+        self._renames = {o: n for o, n in (renames or {}).items() if o not in voter.moments.counts}
         self._largest = max(sorted(voter.moments.counts), key=voter.moments.counts.__getitem__)
         self._counts: Counter[str] = Counter()
         self._rejected: list[dict[str, str]] = []
         self._random = random.Random(0)
 
     def take(self, outcome: Outcome) -> None:
-        answer, truths = outcome.answer, outcome.query.location.labels
+        answer, location = outcome.answer, outcome.query.location
+        truths = [self._renames.get(label, label) for label in location.labels]
+        outcome.query.location = location._replace(label=OR.join(truths))
         if isinstance(answer, Failure):
             self._rejected.append({"uri": answer.uri, "reason": answer.error})
             return

@@ -5,6 +5,7 @@ import os
 import random
 import time
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +18,9 @@ from raykb.bank import schema
 from raykb.bank.snapshot import Snapshot, patiently, storage_options
 from raykb.errors import RaykbError
 
+COMMAND_KEY, DESCRIPTION_KEY = "raykb.command", "raykb.description"
+_PURGE_MARK = "_purged"
+
 
 @dataclass(frozen=True)
 class Command:
@@ -24,6 +28,9 @@ class Command:
 
     description: str
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+TIDYING = Command("", "")  # Moves rows between files and changes no sample.
 
 
 def check_vacant(address: str) -> None:
@@ -87,7 +94,7 @@ def update(base: Snapshot, command: Command, **changes: Any) -> Snapshot | None:
 
 def commit(base: Snapshot, command: Command, operation: Any) -> Snapshot | None:
     """The new version, or None if another writer came first and the caller must decide again."""
-    properties = {"raykb.command": command.id, "raykb.description": command.description}
+    properties = {COMMAND_KEY: command.id, DESCRIPTION_KEY: command.description}
     transaction = lance.Transaction(base.version, operation, transaction_properties=properties)
 
     def attempt() -> Snapshot | None:
@@ -100,3 +107,30 @@ def commit(base: Snapshot, command: Command, operation: Any) -> Snapshot | None:
         return Snapshot(base.address, dataset)
 
     return base.io(attempt)
+
+
+def files_in_use(bank: Snapshot, since: int = 0) -> set[str]:
+    """The addresses of all files that a version needs, from that one up to the very latest."""
+    tracked = bank.io(lambda: bank.latest().unshared().tracked_files(min_version=since).read_all())
+    return {f"{bank.address}/{path}" for path in tracked["path"].unique().to_pylist()}
+
+
+def discard(base: Snapshot, fragments: Iterable[lance.FragmentMetadata]) -> None:
+    """Deletes the files of fragments that lost their race."""
+    files = {f"{base.address}/data/{file.path}" for each in fragments for file in each.files}
+    # A commit whose reply was lost, and which was sent again, loses the race against itself.
+    storage.delete_files(files - files_in_use(base, base.version))
+
+
+def purge_mark(address: str) -> bytes:
+    """Changes when a purge may take files that are uncommitted, or that only old versions use.
+
+    A writer that sees it change forgets the files it has written, and repeats a step that failed.
+    """
+    file = f"{address}/{_PURGE_MARK}"
+    return storage.read(file) if storage.find(file) else b""
+
+
+def mark_purge(address: str) -> None:
+    with storage.replacing(f"{address}/{_PURGE_MARK}") as file:
+        file.write_text(uuid.uuid4().hex)

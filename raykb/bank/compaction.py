@@ -7,19 +7,19 @@ from collections.abc import Sequence
 import lance
 from lance.fragment import write_fragments
 
-from raykb.bank import commits
-from raykb.bank.commits import Command
+from raykb.bank import commits, schema
 from raykb.bank.schema import FRAGMENT_ROWS
 from raykb.bank.snapshot import Snapshot
+from raykb.errors import StorageError
 
 _FAN_IN = 8
 _MERGED_BYTES = 2**30  # Kept originals would otherwise make one merge copy many gigabytes.
 
 
-def compact(snapshot: Snapshot, command: Command) -> Snapshot:
+def compact(snapshot: Snapshot) -> Snapshot:
     """Merges fragments of about one size once there are eight, so a row is copied a few times."""
-    while group := _due(snapshot.dataset.get_fragments()):
-        if not (merged := _merge(snapshot, command, group)):
+    while group := _due(snapshot.fragments) or _due(snapshot.notes):
+        if not (merged := rewrite(snapshot, group)):
             break  # The writer that came first will do it.
         snapshot = merged
     return snapshot
@@ -44,12 +44,38 @@ def _fullness(fragment: lance.LanceFragment) -> float:
     return float(max(metadata.physical_rows / FRAGMENT_ROWS, size / _MERGED_BYTES))
 
 
-def _merge(base: Snapshot, command: Command, group: list[lance.LanceFragment]) -> Snapshot | None:
+def rewrite(base: Snapshot, group: Sequence[lance.LanceFragment]) -> Snapshot | None:
+    """Copies the live rows of those fragments into new files. None if they changed meanwhile."""
+    are_notes = group[0].fragment_id in {each.fragment_id for each in base.notes}
+
     def write() -> list[lance.FragmentMetadata]:
         rows = base.dataset.scanner(
-            fragments=group, batch_size=1024, batch_readahead=1, fragment_readahead=1
+            columns=schema.FACTS.names if are_notes else None,
+            fragments=group,
+            batch_size=1024,
+            batch_readahead=1,
+            fragment_readahead=1,
         )
         return list(write_fragments(rows.to_reader(), base.dataset))
 
-    removed = [fragment.fragment_id for fragment in group]
-    return commits.update(base, command, removed_fragment_ids=removed, new_fragments=base.io(write))
+    mark, numbers = commits.purge_mark(base.address), [each.fragment_id for each in group]
+    try:
+        copies, latest = base.io(write), base
+    except StorageError:
+        if commits.purge_mark(base.address) == mark:
+            raise
+        return None
+    # Steady edits of other fragments win every first race, but leave the copies good.
+    while commits.purge_mark(base.address) == mark and _still_has(latest, base, group):
+        changes = {"removed_fragment_ids": numbers, "new_fragments": copies}
+        if rewritten := commits.update(latest, commits.TIDYING, **changes):
+            return rewritten
+        latest = latest.latest()
+    commits.discard(base, copies)
+    return None
+
+
+def _still_has(latest: Snapshot, base: Snapshot, group: Sequence[lance.LanceFragment]) -> bool:
+    now = {each.fragment_id: each.metadata.to_json() for each in latest.dataset.get_fragments()}
+    same_columns = latest.dataset.schema == base.dataset.schema
+    return same_columns and all(now.get(f.fragment_id) == f.metadata.to_json() for f in group)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from raykb.bank.ledger import Ledger
-from raykb.bank.schema import Content, Sample
+from raykb.bank.schema import Content, Sample, renames_in
 from raykb.bank.writer import Change, OutdatedError
 from raykb.records import Location, Record
 
@@ -44,6 +44,8 @@ def voices(locations: Iterable[Location]) -> list[Location]:
 def take_in(
     records: Sequence[Record], ledger: Ledger, stored: Mapping[str, Sample]
 ) -> tuple[Change, Intake]:
+    if renames_in(stored) != ledger.renames:
+        raise OutdatedError  # These records were labelled before a class was renamed.
     change, intake = Change(), Intake()
     for record in records:
         id_, location = record.id, record.location
@@ -53,6 +55,11 @@ def take_in(
             if record.vector is None:
                 raise OutdatedError  # It was not encoded, being stored, and has since been deleted.
             sample = Sample(id_, location.label, (location,))
+        elif sample.is_note:
+            intake.outcomes["overridden"] += 1
+            if sample.locations:  # Once a purge has erased them, none is stored again.
+                change.samples[id_] = _seen_again(sample, location, True)[0]
+            continue
         elif twin := _listed_twice(sample, location):
             outcome = "duplicates" if twin.label == location.label else None
             if not outcome:
@@ -98,7 +105,8 @@ def _seen_again(sample: Sample, new: Location, stored_before: bool) -> tuple[Sam
     here = [location for location in locations if location.place == new.place]
     own = next((location for location in here if location.source == new.source), None)
     if own and (own.label, own.meta) == (new.label, new.meta):
-        return _with(sample, own, new), "unchanged"
+        overridden = sample.decision and new.label != sample.label
+        return _with(sample, own, new), "overridden" if overridden else "unchanged"
 
     outcome: str | None
     if here:

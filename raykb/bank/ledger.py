@@ -22,6 +22,8 @@ _ENTRY = np.dtype(
         ("source", "i4"),
         ("label", "i4"),
         ("contested", "?"),  # Its sample's label differs from the one given here.
+        ("overridden", "?"),  # The same, or the sample is gone, by a person's decision.
+        ("decided", "?"),
         ("stale", "?"),
         ("complete", "?"),  # Its sample has all that this run would store.
         ("replaceable", "?"),
@@ -36,23 +38,31 @@ class State(NamedTuple):
     same_label: bool  # under the same label.
 
 
+def _outcome(entry: np.void) -> str:
+    return "overridden" if entry["overridden"] else "unchanged"
+
+
 class Ledger:
     def __init__(self, snapshot: Snapshot | None, keep_originals: bool = False) -> None:
         self._numbers: dict[str, int] = defaultdict(count().__next__)
         self._archive_sizes: dict[str, int] = {}  # By stamp: as read, and as stored now.
         self._archive_counts: Counter[str] = Counter()
         self._skipped_archives: list[int] = []
-        tables = snapshot.scan(schema.FACTS.names) if snapshot else ()
+        self._removed: list[str] = []
+        self.renames = snapshot.renames() if snapshot else {}
+        self.successors: dict[str, set[str]] = defaultdict(set)  # Of samples with a decision.
+        tables = snapshot.scan(schema.FACTS.names, notes=True) if snapshot else ()
         batches = (batch for table in tables for batch in table.to_batches(8192))
         parts = [self._entries_of(schema.samples_of(batch), keep_originals) for batch in batches]
         entries = np.concatenate([np.empty(0, _ENTRY), *parts])
         del parts
         self._entries = entries = entries[entries["place"].argsort()]
         self._places = entries["place"].copy()
-        self._ids = np.unique(entries["id"])
+        removed = ids.pack(self._removed)  # A purge leaves them no location.
+        self._ids = np.union1d(entries["id"], removed)
         self.encoded = self._ids  # Sorted ids that need no encoding.
         if not entries["complete"].all():
-            self.encoded = np.unique(entries["id"][entries["complete"]])
+            self.encoded = np.union1d(entries["id"][entries["complete"]], removed)
         self._same_bytes = np.zeros(len(entries), bool)  # As any source lists that place now.
         self._listed = np.zeros(len(entries), bool)  # By its own source.
         self._label_now = np.full(len(entries), _NO_LABEL, np.int32)  # Of whatever is there.
@@ -60,9 +70,12 @@ class Ledger:
     def _entries_of(self, samples: list[schema.Sample], keep_originals: bool) -> np.ndarray:
         entries = []
         for sample in samples:
+            if removed := sample.decision == schema.REMOVED:
+                self._removed.append(sample.id)
             for location in sample.locations:
                 stamp, _, size = location.stamp.partition(LAST)
                 complete = not keep_originals or sample.has_original or location.is_vector
+                complete |= removed
                 if size:
                     self._archive_sizes[stamp] = int(size)
                 if complete and not location.is_file:
@@ -76,6 +89,8 @@ class Ledger:
                         self._numbers[location.source],
                         self._numbers[location.label],
                         location.label != sample.label and not sample.decision,
+                        removed or (location.label != sample.label and bool(sample.decision)),
+                        bool(sample.decision),
                         location.stamp.endswith(STALE),
                         complete,
                         not location.is_row_number,
@@ -103,17 +118,20 @@ class Ledger:
                 return ids.unpack(entry["id"])
         return None
 
-    def confirm(self, location: Location, id_: str | None) -> bool:
-        """Notes what is at a place now, None if unreadable. True if the bank has just that."""
-        unchanged = False
+    def confirm(self, location: Location, id_: str | None) -> str | None:
+        """Notes what is at a place now, None if unreadable. How to count it, if that is no news."""
+        outcome = None
         for n in self._at(location):
             entry = self._entries[n]
             self._label_now[n] = self._numbers[location.label] if id_ else _NO_LABEL
             if id_ is None or ids.unpack(entry["id"]) == id_:
                 self._same_bytes[n] = True
                 self._listed[n] |= entry["source"] == self._numbers[location.source]
-                unchanged |= bool(entry["whole"] == hash(location) and entry["complete"])
-        return unchanged
+                if entry["whole"] == hash(location) and entry["complete"]:
+                    outcome = _outcome(entry)
+            elif entry["decided"]:
+                self.successors[ids.unpack(entry["id"])].add(id_)
+        return outcome
 
     def skip_archive(self, stamp: str) -> bool:
         """True if the bank has all of that archive already."""
@@ -121,8 +139,8 @@ class Ledger:
             self._skipped_archives.append(hash(stamp))
         return whole
 
-    def confirm_skipped(self) -> Counter[str]:
-        """Confirms the locations in skipped archives, and counts them by label."""
+    def confirm_skipped(self) -> tuple[Counter[str], int]:
+        """Confirms the locations in skipped archives. Their counts by label, and as overridden."""
         inside = np.isin(self._entries["stamp"], self._skipped_archives)
         if inside.any():
             self._same_bytes |= inside
@@ -132,7 +150,8 @@ class Ledger:
             self._label_now[shared] = labels[places.searchsorted(self._places[shared])]
         names = list(self._numbers)
         labels, counts = np.unique(self._entries["label"][inside], return_counts=True)
-        return Counter({names[n]: int(size) for n, size in zip(labels, counts, strict=True)})
+        by_label = Counter({names[n]: int(size) for n, size in zip(labels, counts, strict=True)})
+        return by_label, int(self._entries["overridden"][inside].sum())
 
     # The rest holds once the sources have been read to the end.
 

@@ -32,7 +32,7 @@ class Holding(NamedTuple):
 
 def bytes_in_memory(snapshot: Snapshot) -> int:
     """About what all shards together hold. The length of labels, uris and meta is sampled."""
-    fragments = snapshot.dataset.get_fragments()
+    fragments = snapshot.fragments
     rows = [fragment.metadata.physical_rows for fragment in fragments]
     text = sampled = 0.0
     for fragment in fragments[:: 1 + len(fragments) // 8]:

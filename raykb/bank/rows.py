@@ -1,5 +1,6 @@
 """Where each id is stored, without scanning the bank for every look-up."""
 
+import threading
 from collections.abc import Collection
 
 import numpy as np
@@ -17,16 +18,19 @@ class RowIndex:
         self._ids = np.empty(0, ids.PACKED)  # Sorted.
         self._rows = np.empty(0, np.uint64)
         self._fragments: dict[int, object] = {}
+        self._lock = threading.Lock()
 
     def locate(self, snapshot: Snapshot, wanted: Collection[str]) -> tuple[np.ndarray, np.ndarray]:
         """The rows of the wanted ids that this version holds, and which of them those are."""
-        self._follow(snapshot)
-        if not len(self._ids):
-            return self._rows, np.zeros(len(wanted), bool)
+        with self._lock:
+            self._follow(snapshot)
+            known, rows = self._ids, self._rows
+        if not len(known):
+            return rows, np.zeros(len(wanted), bool)
         packed = ids.pack(wanted)
-        positions = self._ids.searchsorted(packed).clip(max=len(self._ids) - 1)
-        held = self._ids[positions] == packed
-        return self._rows[positions[held]], held
+        positions = known.searchsorted(packed).clip(max=len(known) - 1)
+        held = known[positions] == packed
+        return rows[positions[held]], held
 
     def fetch(self, snapshot: Snapshot, wanted: Collection[str]) -> dict[str, tuple[int, Sample]]:
         """The row and facts of each wanted id that this version holds."""

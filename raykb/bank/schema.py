@@ -1,8 +1,9 @@
 """How samples are stored. docs/bank.md describes the format."""
 
 import itertools
+import json
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,11 @@ FORMAT = 1
 FORMAT_KEY = b"raykb.format"
 ORIGIN_KEY = b"raykb.origin"
 FRAGMENT_ROWS = 65_536
+
+# What a person may have decided about a sample. Sources can't move the label of such a sample.
+RELABELLED, KEPT, UPLOADED, REMOVED = "relabelled", "kept", "uploaded", "removed"
+# The id and decision of the one row that lists the renamed classes.
+RENAMES_ID, RENAMES = "0" * 32, "renames"
 
 ID = pa.field("id", pa.string(), False, {"lance-schema:unenforced-primary-key": "true"})
 LOCATIONS = pa.list_(pa.struct([(name, pa.string()) for name in Location._fields]))
@@ -36,8 +42,25 @@ class Sample:
     id: str
     label: str
     locations: tuple[Location, ...]
-    decision: str | None = None  # Set when a person chose the label, which sources then can't move.
+    decision: str | None = None
     has_original: bool = False
+
+    @property
+    def is_note(self) -> bool:
+        """Such a row has facts but no content, and lives in a fragment that readers pass over."""
+        return self.decision in (REMOVED, RENAMES)
+
+    def removed(self) -> "Sample":
+        return Sample(self.id, self.label, self.locations, REMOVED)
+
+
+def renames_in(stored: Mapping[str, Sample]) -> dict[str, str]:
+    """From the label that a source gives to what a person has since called that class."""
+    return json.loads(stored[RENAMES_ID].label) if RENAMES_ID in stored else {}
+
+
+def renames_note(renames: Mapping[str, str]) -> Sample:
+    return Sample(RENAMES_ID, json.dumps(renames, ensure_ascii=False, sort_keys=True), (), RENAMES)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,12 +6,13 @@ It works from the bank and the listing alone, so the run after a killed one fini
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from raykb import storage
 from raykb.bank.intake import Intake, conflict, voices
 from raykb.bank.ledger import Ledger
-from raykb.bank.schema import FRAGMENT_ROWS, Sample
+from raykb.bank.schema import FRAGMENT_ROWS, RELABELLED, UPLOADED, Sample
 from raykb.bank.tally import Tally
 from raykb.bank.writer import Change, Writer
 from raykb.errors import RaykbError
@@ -43,16 +44,25 @@ class Settlement:
         ordered = sorted(doubtful)
         for start in range(0, len(ordered), FRAGMENT_ROWS):
             ids = ordered[start : start + FRAGMENT_ROWS]
-            outcomes, conflicts = writer.change(ids, self._decide)
+            heirs = [heir for id_ in ids for heir in self.ledger.successors.get(id_, ())]
+            outcomes, conflicts = writer.change({*ids, *heirs}, partial(self._decide, ids))
             tally.count(outcomes)
             tally.conflicts += conflicts
 
-    def _decide(self, stored: Mapping[str, Sample]) -> tuple[Change, _Outcome]:
+    def _decide(self, ids: Sequence[str], stored: Mapping[str, Sample]) -> tuple[Change, _Outcome]:
         change, outcomes, conflicts = Change(), Counter[str](), []
         replaced: set[str] = set()  # Places, which several sources may list.
-        for id_, sample in sorted(stored.items()):
-            kept = [self._keep(id_, location, outcomes, replaced) for location in sample.locations]
+        bequests: list[tuple[Sample, set[str]]] = []
+        for id_ in filter(stored.__contains__, ids):
+            sample, left = stored[id_], set[str]()
+            kept = [self._keep(id_, location, outcomes, left) for location in sample.locations]
             locations = [location for location in kept if location]
+            replaced |= left
+            if left and sample.decision:
+                bequests.append((sample, left))
+            if sample.is_note:  # It stays removed wherever it turns up next.
+                change.samples[id_] = replace(sample, locations=tuple(locations))
+                continue
             if not locations:
                 change.samples[id_] = None
                 continue
@@ -70,11 +80,24 @@ class Settlement:
             agreeing = {location.place for location in voices(live) if location.label == label}
             locations.sort(key=lambda each: (each not in live, each.place not in agreeing))
             change.samples[id_] = replace(sample, label=label, locations=tuple(locations))
+        for sample, places in bequests:
+            self._carry_over(sample, places, stored, change)
         for place in replaced:
             outcomes["replaced"] += 1
             if counted_as := self.intake.successors.get(place):
                 outcomes[counted_as] -= 1
         return change, (outcomes, conflicts)
+
+    def _carry_over(
+        self, old: Sample, places: set[str], stored: Mapping[str, Sample], change: Change
+    ) -> None:
+        """Gives a person's decision to the bytes that replaced a sample's, and to no other."""
+        for id_ in self.ledger.successors.get(old.id, ()):
+            heir = change.samples.get(id_, stored.get(id_))
+            if heir and not heir.decision and {each.place for each in heir.locations} <= places:
+                decision = RELABELLED if old.decision == UPLOADED else old.decision
+                heir = replace(heir, label=old.label, decision=decision)
+                change.samples[id_] = heir.removed() if old.is_note else heir
 
     def _keep(
         self, id_: str, location: Location, outcomes: Counter[str], replaced: set[str]
@@ -97,7 +120,7 @@ class Settlement:
         if location.stamp.endswith(STALE):
             return False
         state = self.ledger.state(location, id_)
-        if state is None or state.listed:
+        if state is None or state.listed or location.is_upload:
             return True
         if location.source in self.sources:
             return False

@@ -79,7 +79,7 @@ class Shard:
         snapshot.dataset.io_stats_incremental()
         slices = {
             fragment.fragment_id: found
-            for fragment in snapshot.dataset.get_fragments()
+            for fragment in snapshot.fragments
             if (found := self._read_slice(snapshot, fragment, held.get(fragment.fragment_id)))
         }
         self._bytes_read += snapshot.dataset.io_stats_incremental().read_bytes
@@ -110,14 +110,17 @@ class Shard:
         if not len(rows):
             return None
         # Going back to an older version can bring rows that are not held.
-        if held and not np.isin(rows, held.block.samples["row"].to_numpy()).all():
+        if held and not np.isin(rows, held.matrix_rows).all():
             held = None
         stale = [name for name in columns if not held or held.files.get(name) != files[name]]
+        returning = held and not np.isin(rows, held.block.samples["row"].to_numpy()).all()
+        if returning:
+            stale = [name for name in columns if name in stale or name != vector]
         facts = [name for name in stale if name != vector]
         table = snapshot.read(fragment, facts, offset=start, limit=stop - start)
 
         samples = {"row": pa.array(rows.copy())}
-        if held:
+        if held and not returning:
             kept = held.block.samples
             if len(kept) > len(rows):
                 kept = kept.filter(np.isin(kept["row"].to_numpy(), rows))

@@ -1,5 +1,7 @@
 """One version of a bank, for reading."""
 
+import copy
+import functools
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -88,11 +90,34 @@ class Snapshot:
     def latest(self) -> "Snapshot":
         return self.at(self.io(lambda: self.dataset.latest_version))
 
+    def unshared(self) -> lance.LanceDataset:
+        """For tags and transactions, whose methods fail while another thread uses the object."""
+        return copy.copy(self.dataset)
+
     def io(self, action: Callable[[], T]) -> T:
         return patiently(self.address, action)
 
+    @functools.cached_property
+    def fragments(self) -> list[lance.LanceFragment]:
+        """Those that hold samples."""
+        return [each for each in self.dataset.get_fragments() if self._has_vectors(each)]
+
+    @functools.cached_property
+    def notes(self) -> list[lance.LanceFragment]:
+        """Those that hold the removed ids and the renamed classes."""
+        return [each for each in self.dataset.get_fragments() if not self._has_vectors(each)]
+
+    def _has_vectors(self, fragment: lance.LanceFragment) -> bool:
+        field = self.dataset.lance_schema.field(self.vector.name).id()
+        return any(field in file.fields for file in fragment.metadata.files)
+
+    def renames(self) -> dict[str, str]:
+        wanted = pc.field("id") == schema.RENAMES_ID
+        tables = (self.read(each, schema.FACTS.names).filter(wanted) for each in self.notes)
+        return schema.renames_in({s.id: s for table in tables for s in schema.samples_of(table)})
+
     def count(self) -> int:
-        return int(self.io(self.dataset.count_rows))
+        return sum(fragment.metadata.num_rows for fragment in self.fragments)
 
     def require_samples(self, least: int = 1) -> None:
         if (count := self.count()) < least:
@@ -104,8 +129,8 @@ class Snapshot:
             lambda: fragment.to_table(columns=list(columns), with_row_address=True, **part)
         )
 
-    def scan(self, columns: Sequence[str]) -> Iterator[pa.Table]:
-        for fragment in self.dataset.get_fragments():
+    def scan(self, columns: Sequence[str], notes: bool = False) -> Iterator[pa.Table]:
+        for fragment in self.fragments + (self.notes if notes else []):
             yield self.read(fragment, columns)
 
     def take(self, rows: Iterable[int], columns: Sequence[str]) -> pa.Table:

@@ -1,6 +1,7 @@
 """New vectors for a whole bank: gathered beside it, then switched in with one commit."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from raykb.bank.compaction import compact
 from raykb.bank.rows import RowIndex
 from raykb.bank.schema import Sample
 from raykb.bank.snapshot import ROW, Snapshot, file_of
+from raykb.bank.writer import OutdatedError
 from raykb.encoders import Fingerprint
 from raykb.records import Record
 
@@ -33,21 +35,28 @@ class Switch:
         # For each state of a fragment, the data file with its new column. Lost races reuse them.
         self._files: dict[object, Any] = {}
         self._schema: Any = None
+        self._mark = commits.purge_mark(address)
+        self._address = address
+
+    def check_unpurged(self) -> None:
+        """A purge takes the files that were written for the switch, but not the staged vectors."""
+        if commits.purge_mark(self._address) != self._mark:
+            raise OutdatedError
 
     def stage(self, records: Sequence[Record]) -> None:
         matrix = vectors.for_storage(np.array([record.vector for record in records]))
         columns = [[record.id for record in records], vectors.to_arrow(matrix)]
         table = pa.table(columns, schema=pa.schema([schema.ID, self._field]))
-        fragments = self._staged.io(lambda: write_fragments(table, self._staged.dataset))
-        while not (
-            staged := commits.update(self._staged.latest(), self._command, new_fragments=fragments)
-        ):
-            pass
-        self._staged = compact(staged, self._command)
+        staged = None
+        while not staged:  # Written anew each time, as the race may have been lost to a purge.
+            base = self._staged.latest()
+            fragments = base.io(functools.partial(write_fragments, table, base.dataset))
+            staged = commits.update(base, self._command, new_fragments=fragments)
+        self._staged = compact(staged)
 
     def waiting(self, bank: Snapshot) -> Iterator[tuple[int, Sample]]:
         """The samples that have no new vector yet, each with its row."""
-        for fragment in bank.dataset.get_fragments():
+        for fragment in bank.fragments:
             if _state(bank, fragment) in self._files:
                 continue
             table = bank.read(fragment, schema.FACTS.names)
@@ -57,12 +66,14 @@ class Switch:
 
     def commit(self, bank: Snapshot) -> Snapshot | None:
         """The version with the new vectors, or None if the bank has changed since this one."""
-        fragments = []
-        for fragment in bank.dataset.get_fragments():
+        self.check_unpurged()
+        fragments = [note.metadata for note in bank.notes]
+        for fragment in bank.fragments:
             if (state := _state(bank, fragment)) not in self._files:
                 self._files[state] = self._write_column(bank, fragment)
             files = [*fragment.metadata.files, self._files[state]]
             fragments.append(dataclasses.replace(fragment.metadata, files=files))
+        fragments.sort(key=lambda fragment: fragment.id)
         # Lance refuses a Merge after any other change, and any change decided before a Merge.
         return commits.commit(
             bank, self._command, lance.LanceOperation.Merge(fragments, self._schema)

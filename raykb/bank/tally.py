@@ -30,8 +30,10 @@ class Tally:
 
     def resumed(self) -> "Tally":
         """For a run that starts over, and will find what it has stored so far unchanged."""
-        stored = self.added + self.relabelled + self.duplicates + self.overridden
-        return replace(self, unchanged=-stored, conflicts=[], rejected=[], labels=Counter())
+        stored = self.added + self.relabelled + self.duplicates
+        return replace(
+            self, unchanged=-stored, overridden=0, conflicts=[], rejected=[], labels=Counter()
+        )
 
     def check_rejections(self, sources: Sequence[str]) -> None:
         usable, rejected = self.labels.total(), len(self.rejected)

@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from lance.fragment import write_fragments
@@ -15,6 +15,7 @@ from raykb.bank.rows import RowIndex
 from raykb.bank.schema import Content, Sample
 from raykb.bank.snapshot import Snapshot
 from raykb.encoders import Fingerprint
+from raykb.errors import StorageError
 
 T = TypeVar("T")
 
@@ -27,46 +28,74 @@ class OutdatedError(Exception):
 class Change:
     samples: dict[str, Sample | None] = field(default_factory=dict)  # None deletes.
     contents: dict[str, Content] = field(default_factory=dict)  # For samples stored as new rows.
+    description: str = ""  # For the history, if it says more than the command's.
 
 
+# The ids that a change is about, or how to find them in a version.
+Ids = Collection[str] | Callable[[Snapshot], Collection[str]]
 # From the stored samples to a change and its outcome. It may run again, so it changes nothing.
 Decide = Callable[[Mapping[str, Sample]], tuple[Change, T]]
 
 
 class Writer:
+    """`fingerprint` is that of the vectors it brings, and may be None if it brings none."""
+
     def __init__(
-        self, address: str, fingerprint: Fingerprint, command: Command, dry_run: bool = False
+        self,
+        address: str,
+        fingerprint: Fingerprint | None,
+        command: Command,
+        dry_run: bool = False,
+        index: RowIndex | None = None,
+        compacts: bool = True,
     ) -> None:
         self.snapshot = Snapshot.find(address)
+        self.decided_on = 0  # The version before the last change.
         self._address = address
         self._fingerprint = fingerprint
         self._command = command
-        self._index = RowIndex()
+        self._index = index or RowIndex()
+        self._compacts = compacts
         self._pretended: dict[str, Sample | None] | None = {} if dry_run else None
 
-    def change(self, ids: Collection[str], decide: Decide[T]) -> T:
+    def change(self, ids: Ids, decide: Decide[T]) -> T:
+        while True:
+            mark = commits.purge_mark(self._address)
+            try:
+                if done := self._change_between_purges(ids, decide, mark):
+                    return done[0]
+            except StorageError:
+                if commits.purge_mark(self._address) == mark:
+                    raise
+
+    def _change_between_purges(self, ids: Ids, decide: Decide[T], mark: bytes) -> tuple[T] | None:
         written: dict[tuple[str, ...], list[Any]] = {}  # New fragments outlive a lost race.
         while True:
-            stored = self._fetch(ids)
+            wanted, stored = self._fetch(ids)
+            if written and commits.purge_mark(self._address) != mark:
+                return None
             samples = {id_: sample for id_, (_, sample) in stored.items()}
             if self._pretended is not None:
-                return self._pretend(ids, samples, decide, self._pretended)
+                return (self._pretend(wanted, samples, decide, self._pretended),)
             change, outcome = decide(samples)
             if not change.contents and all(samples.get(i) == s for i, s in change.samples.items()):
-                return outcome
+                return (outcome,)
             if not self.snapshot:
+                assert self._fingerprint
                 self.snapshot = commits.create(self._address, schema.create(self._fingerprint))
             elif committed := self._commit(self.snapshot, stored, change, written):
-                self.snapshot = compact(committed, self._command)
-                return outcome
+                self.snapshot = compact(committed) if self._compacts else committed
+                return (outcome,)
 
-    def _fetch(self, ids: Collection[str]) -> dict[str, tuple[int, Sample]]:
+    def _fetch(self, ids: Ids) -> tuple[Collection[str], dict[str, tuple[int, Sample]]]:
         if not self.snapshot:
-            return {}
+            return () if callable(ids) else ids, {}
         self.snapshot = self.snapshot.latest()
-        if self.snapshot.fingerprint != self._fingerprint:
+        self.decided_on = self.snapshot.version
+        if self._fingerprint not in (None, self.snapshot.fingerprint):
             raise OutdatedError
-        return self._index.fetch(self.snapshot, ids)
+        wanted = ids(self.snapshot) if callable(ids) else ids
+        return wanted, self._index.fetch(self.snapshot, wanted)
 
     @staticmethod
     def _pretend(
@@ -98,12 +127,22 @@ class Writer:
                 lambda: write_fragments(table, base.dataset, max_rows_per_file=schema.FRAGMENT_ROWS)
             )
 
+        notes = {
+            id_: after
+            for id_, after in change.samples.items()
+            if after and after.is_note and not (id_ in stored and stored[id_][1].is_note)
+        }
+        new_fragments = written.get(key, [])
+        if notes:
+            facts = schema.facts_table(list(notes.values()))
+            new_fragments = new_fragments + base.io(lambda: write_fragments(facts, base.dataset))
+
         edited: dict[int, list[tuple[Sample, Sample]]] = defaultdict(list)
         deleted: dict[int, list[int]] = defaultdict(list)
         for id_, (row, before) in stored.items():
             after = change.samples.get(id_, before)
             fragment, offset = divmod(row, 2**32)
-            if after is None or id_ in change.contents:
+            if after is None or id_ in change.contents or id_ in notes:
                 deleted[fragment].append(offset)
             elif after != before:
                 edited[fragment].append((before, after))
@@ -113,8 +152,8 @@ class Writer:
         }
         return commits.update(
             base,
-            self._command,
-            new_fragments=written.get(key, []),
+            replace(self._command, description=change.description or self._command.description),
+            new_fragments=new_fragments,
             updated_fragments=[fragment for fragment, _ in rewritten.values() if fragment],
             removed_fragment_ids=[n for n, (fragment, _) in rewritten.items() if not fragment],
             fields_modified=sorted({*itertools.chain(*(ids for _, ids in rewritten.values()))}),

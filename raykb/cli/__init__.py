@@ -8,7 +8,7 @@ from typing import cast
 
 import typer
 
-from raykb.cli import building, measuring, querying
+from raykb.cli import building, measuring, mending, querying, versions
 from raykb.errors import RaykbError
 
 
@@ -32,6 +32,14 @@ for command in (
     measuring.continual,
     building.info,
     building.export,
+    mending.relabel,
+    mending.remove,
+    mending.audit,
+    mending.review,
+    versions.history,
+    versions.restore,
+    versions.tag,
+    versions.purge,
     building.reindex,
     querying.serve,
 ):

@@ -31,7 +31,7 @@ def add(
     ] = False,
     prune: Annotated[bool, Option("--prune", help="Drop what these sources have lost.")] = False,
     yes: Annotated[bool, Option("--yes", help="Let --prune drop over 10% of a source.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Count, but write nothing.")] = False,
+    dry_run: options.DryRun = False,
     commit_every: options.CommitEvery = 60,
     engine: options.Engine = "auto",
     address: options.Address = None,
@@ -77,9 +77,9 @@ def _print_labels(labels: dict[str, int], heading: str) -> None:
     printing.table(["Label", heading], rows, numbers=1)
 
 
-def info(bank: options.BankPath, json: options.Json = False) -> None:
+def info(bank: options.BankPath, at: options.At = None, json: options.Json = False) -> None:
     """Show a bank's version, encoder and labels."""
-    found = raykb.Bank(bank).info()
+    found = raykb.Bank(bank).info(at=at)
     if json:
         return printing.as_json(found)
     print(
@@ -92,10 +92,11 @@ def info(bank: options.BankPath, json: options.Json = False) -> None:
 def export(
     bank: options.BankPath,
     file: Annotated[str, Argument(metavar="FILE.parquet")],
+    at: options.At = None,
     json: options.Json = False,
 ) -> None:
     """Write the samples' ids, uris, labels, meta and vectors to Parquet."""
-    written = raykb.Bank(bank).export(file)
+    written = raykb.Bank(bank).export(file, at=at)
     if json:
         return printing.as_json(written)
     print("Wrote {samples:,} samples of version {version} to {file}".format(**written))

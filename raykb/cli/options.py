@@ -30,6 +30,10 @@ Prompts = Annotated[
     str | None, Option(metavar="FILE", help="For zero-shot: a sentence with {} on each line.")
 ]
 Shards = Annotated[int | None, Option(help="Split the bank N ways.  [default: by its size]")]
+At = Annotated[
+    str | None, Option(metavar="VERSION|TAG", help="Use that version.  [default: the latest]")
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Count, but write nothing.")]
 Report = Annotated[
     str | None, Option(metavar="FILE.html", help="Write a page of queries beside their neighbors.")
 ]

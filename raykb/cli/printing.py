@@ -39,7 +39,11 @@ def note(text: str) -> None:
 
 
 def table(
-    header: Sequence[str], rows: Iterable[Sequence[object]], numbers: int = 0, most: int = 30
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    numbers: int = 0,
+    most: int = 30,
+    rest: str = "--json",
 ) -> None:
     """The last `numbers` columns align right. A long table is cut; JSON never is."""
     rows = list(rows)
@@ -52,7 +56,7 @@ def table(
             cells.append(gap + cell if number >= len(header) - numbers else cell + gap)
         print("  ".join(cells).rstrip())
     if len(rows) > most:
-        print(f"… and {len(rows) - most:,} more; --json lists them all")
+        print(f"… and {len(rows) - most:,} more; {rest} lists them all")
 
 
 def rejections(rejected: Sequence[dict[str, str]]) -> None:

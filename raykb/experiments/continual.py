@@ -17,17 +17,15 @@ from raykb.experiments.encodings import Encodings, accuracy, corpus_of, queries_
 from raykb.pipelines.classify import Voting
 from raykb.pipelines.engine import Engines
 from raykb.progress import Progress, silent
+from raykb.results import Result
 from raykb.vote.ballot import Ballot
 
 
 @dataclass(frozen=True)
-class Continual:
+class Continual(Result):
     steps: list[dict[str, Any]]
     task_incremental: float  # The mean over the tasks, after the last step.
     class_incremental: float  # The mean over the steps.
-
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
 
     def plot(self) -> plots.Plots:
         series = {

@@ -12,12 +12,13 @@ from raykb.bank import commits
 from raykb.bank.commits import Command
 from raykb.bank.intake import Intake, conflict, take_in
 from raykb.bank.ledger import Ledger
+from raykb.bank.schema import RENAMES_ID
 from raykb.bank.settlement import Settlement
 from raykb.bank.snapshot import Snapshot
 from raykb.bank.tally import Tally
 from raykb.bank.writer import OutdatedError, Writer
 from raykb.encoders import Fingerprint
-from raykb.errors import RaykbError
+from raykb.errors import RaykbError, StorageError
 from raykb.images import Fit
 from raykb.pipelines import compatibility
 from raykb.pipelines.chunks import COMMIT_SECONDS, in_chunks
@@ -61,15 +62,20 @@ def add(
     command = Command("add " + " ".join(entry.name for entry in entries)[:200])
     tally = Tally()
     while True:
-        run = _Run(address, entries, reading, options, progress, tally)
+        mark, intake = commits.purge_mark(address), Intake()
         try:
-            run.finish(command, engines)
+            _Run(address, entries, reading, options, progress, tally, intake).finish(
+                command, engines
+            )
             return tally
+        except StorageError:
+            if commits.purge_mark(address) == mark:
+                raise
         except OutdatedError:
-            # The encoder was switched. What was committed went along, and resuming does the rest.
+            # The encoder may have been switched. What was committed went along.
             options = dataclasses.replace(options, encoder=None, fit=None)
-            tally.count(run.intake.outcomes)
-            tally = tally.resumed()
+        tally.count(intake.outcomes)
+        tally = tally.resumed()
 
 
 class _Run:
@@ -81,6 +87,7 @@ class _Run:
         options: Adding,
         progress: Progress,
         tally: Tally,
+        intake: Intake,
     ) -> None:
         self._address, self._options = address, options
         self._progress, self._tally = progress, tally
@@ -90,7 +97,7 @@ class _Run:
         if not self._snapshot:
             commits.check_vacant(address)
         self._ledger = Ledger(self._snapshot, options.keep_originals)
-        self.intake = Intake()
+        self._intake = intake
         self._arrivals = Arrivals()
         self._images = Work()
         self._ready = Work()  # Vectors, and files judged by their listing: nothing to hand out.
@@ -104,7 +111,7 @@ class _Run:
             if isinstance(item, Archive):
                 self._list_archive(item)
                 continue
-            location = item.location
+            location = self._renamed(item).location
             if not len(said) % 1024:
                 self._progress("Listing", len(said))
             mention = location.source, location.label
@@ -118,9 +125,15 @@ class _Run:
                     self._ledger.confirm(location, None)  # It is not lost to that source either.
                 both = [location._replace(label=label), location]
                 self._tally.conflicts.append(conflict(None, label, both))
-        skipped = self._ledger.confirm_skipped()
-        self._tally.unchanged += skipped.total()
+        skipped, overridden = self._ledger.confirm_skipped()
+        self._tally.unchanged += skipped.total() - overridden
+        self._tally.overridden += overridden
         self._tally.labels.update(skipped)
+
+    def _renamed(self, record: Record) -> Record:
+        if label := self._ledger.renames.get(record.location.label):
+            record.location = record.location._replace(label=label)
+        return record
 
     def _list_file(self, record: Record) -> None:
         record.id = self._ledger.id_at(record.location) or ""
@@ -142,16 +155,18 @@ class _Run:
 
     def _is_news(self, record: Record) -> bool:
         """Counts a record that has been looked at. True if the bank must change for it."""
-        location = record.location
+        # Files were renamed as they were listed.
+        location = (record if record.location.is_file else self._renamed(record)).location
         if record.error:
             self._tally.rejected.append({"uri": location.uri, "reason": record.error})
             if record.error != MISSING:
                 self._ledger.confirm(location, None)
             return False
         self._tally.labels[location.label] += 1
-        unchanged = self._ledger.confirm(location, record.id)
-        self._tally.unchanged += unchanged
-        return not unchanged
+        outcome = self._ledger.confirm(location, record.id)
+        self._tally.unchanged += outcome == "unchanged"
+        self._tally.overridden += outcome == "overridden"
+        return not outcome
 
     def finish(self, command: Command, engines: Engines) -> None:
         options, tally = self._options, self._tally
@@ -167,8 +182,9 @@ class _Run:
         writer = Writer(self._address, fingerprint, command, options.dry_run)
 
         def commit(chunk: list[Record]) -> None:
+            ids = {RENAMES_ID, *(record.id for record in chunk)}
             decide = functools.partial(take_in, chunk, self._ledger)
-            self.intake.update(writer.change({record.id for record in chunk}, decide))
+            self._intake.update(writer.change(ids, decide))
 
         # Only the driver writes, but a bank that the nodes can't see could never be searched.
         folders = self._address, os.path.dirname(self._address)
@@ -182,10 +198,10 @@ class _Run:
             in_chunks(self._news(images), options.commit_every, commit)
 
         tally.check_rejections(self._sources)
-        tally.count(self.intake.outcomes)
-        self.intake.outcomes.clear()
-        tally.conflicts += self.intake.conflicts
-        settlement = Settlement(self._ledger, self.intake, self._sources, options.prune)
+        tally.count(self._intake.outcomes)
+        self._intake.outcomes.clear()
+        tally.conflicts += self._intake.conflicts
+        settlement = Settlement(self._ledger, self._intake, self._sources, options.prune)
         settlement.run(writer, tally, confirmed=options.yes or options.dry_run)
         tally.version = writer.snapshot.version if writer.snapshot else 0
         tally.rejected.sort(key=lambda rejection: rejection["uri"])

@@ -1,8 +1,8 @@
 """The last step of classifying: records with vectors to answers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,10 @@ from raykb.vote.answer import Answer, Failure
 from raykb.vote.holding_out import near_duplicates
 from raykb.vote.verdicts import Verdict
 from raykb.vote.voter import Voter
+
+T = TypeVar("T")
+# From records with vectors to one result each. It must pickle.
+Judge = Callable[[Sequence[Record]], list[T]]
 
 _GAP_DEPTH = 10  # Neighbors needed to see whether the first ones stand apart.
 
@@ -54,7 +58,8 @@ class Classifier:
         voter, queries = self.voter, np.array([record.vector for record in records])
         if self.are_samples:
             ids, metas = [each.id for each in records], [each.location.meta for each in records]
-            return voter.verdicts_on_samples(ids, queries, metas, self.group_by)
+            decided = voter.verdicts_on_samples(ids, queries, metas, self.group_by)
+            return {n: (verdict, len(copies)) for n, (verdict, copies) in decided.items()}
         if found is None:
             found = voter.corpus.search(queries, max(voter.ballot.k, _GAP_DEPTH))
         copies = (near_duplicates(distances, voter.space.spread) for distances in found.distances)

@@ -4,8 +4,9 @@ import contextlib
 import functools
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -15,7 +16,7 @@ from raykb.bank.snapshot import Snapshot, shown
 from raykb.encoders import text
 from raykb.errors import RaykbError
 from raykb.pipelines import compatibility
-from raykb.pipelines.answering import Classifier, Outcome
+from raykb.pipelines.answering import Classifier, Judge, Outcome, T
 from raykb.pipelines.engine import Engines
 from raykb.pipelines.stages import Decoder
 from raykb.progress import Progress
@@ -83,7 +84,7 @@ class Queries:
         if group_by and not any(group_by in json.loads(meta.as_py()) for meta in metas):
             raise RaykbError(f"No sample's meta has {group_by!r}. Name a column of its manifest.")
         queries = cls(vectors=bank.count(), are_samples=True)
-        numbers = (fragment.fragment_id for fragment in bank.dataset.get_fragments())
+        numbers = (fragment.fragment_id for fragment in bank.fragments)
         pieces = (
             functools.partial(_samples, bank.address, bank.version, n, thumbnails) for n in numbers
         )
@@ -137,6 +138,35 @@ class Voting:
 
 
 @contextlib.contextmanager
+def judging(
+    bank: Snapshot,
+    queries: Queries,
+    shards: int | None,
+    thumbnails: bool,
+    engines: Engines,
+    progress: Progress,
+) -> Iterator[tuple[Corpus, Callable[[Judge[Any], str], Iterator[Any]]]]:
+    """The bank in its shards, and a function that passes all queries to a judge, as some stage."""
+    bank.require_samples()
+    total = queries.work.count
+    decoder = None
+    if images := total - queries.vectors:
+        compatibility.check_takes_images(bank.fingerprint)
+        decoder = Decoder(bank.fingerprint, thumbnails)
+
+    def run(judge: Judge[T], stage: str) -> Iterator[T]:
+        progress(stage, 0, total)
+        for done, result in enumerate(engine.classify(queries.work.pieces(), decoder, judge), 1):
+            progress(stage, done, max(done, total))
+            yield result
+
+    paths = [bank.address, *list(queries.paths.values())[:100]]
+    progress("Loading the bank")
+    with engines.start(paths, images, queries.vectors) as engine:
+        yield engine.corpus(bank, shards), run
+
+
+@contextlib.contextmanager
 def classifying(
     bank: Snapshot,
     queries: Queries,
@@ -146,23 +176,8 @@ def classifying(
     progress: Progress,
 ) -> Iterator[tuple[Classifier, Iterator[Outcome]]]:
     """The outcomes as they come, and the classifier, whose shards stay up until the end."""
-    bank.require_samples()
-    total = queries.work.count
-    decoder = None
-    if images := total - queries.vectors:
-        compatibility.check_takes_images(bank.fingerprint)
-        decoder = Decoder(bank.fingerprint, thumbnails)
-
-    def counted(outcomes: Iterator[Outcome]) -> Iterator[Outcome]:
-        progress("Classifying", 0, total)
-        for done, outcome in enumerate(outcomes, 1):
-            progress("Classifying", done, max(done, total))
-            yield outcome
-
-    paths = [bank.address, *list(queries.paths.values())[:100]]
-    progress("Loading the bank")
-    with engines.start(paths, images, queries.vectors) as engine:
-        voter = voting.voter(bank, engine.corpus(bank, voting.shards))
+    with judging(bank, queries, voting.shards, thumbnails, engines, progress) as (corpus, run):
+        voter = voting.voter(bank, corpus)
         progress("Calibrating")
         classifier = Classifier(voter.calibrated(), queries.are_samples, voting.group_by)
-        yield classifier, counted(engine.classify(queries.work.pieces(), decoder, classifier))
+        yield classifier, run(classifier, "Classifying")

@@ -17,7 +17,7 @@ from raykb.bank.snapshot import Snapshot
 from raykb.encoders import Fingerprint
 from raykb.errors import RaykbError
 from raykb.pipelines import placement, runtime
-from raykb.pipelines.answering import Classifier, Outcome
+from raykb.pipelines.answering import Judge, T
 from raykb.pipelines.local import without_pixels
 from raykb.pipelines.stages import Decoder, Embedder, batched
 from raykb.records import Piece, Record
@@ -68,8 +68,8 @@ class _Encode:
         yield from _stage(table, self._embedder)
 
 
-def _answer(table: pa.Table, classifier: Any) -> Iterator[pa.Table]:
-    yield from _stage(table, ray.get(classifier))
+def _answer(table: pa.Table, judge: Any) -> Iterator[pa.Table]:
+    yield from _stage(table, ray.get(judge))
 
 
 def _ask(shards: list[Any], *call: Any) -> list[Any]:
@@ -99,14 +99,14 @@ class RayEngine:
         return self._results(self._encode(self._read(pieces, decoder), decoder.fingerprint))
 
     def classify(
-        self, pieces: Sequence[Piece], decoder: Decoder | None, classifier: Classifier
-    ) -> Iterator[Outcome]:
+        self, pieces: Sequence[Piece], decoder: Decoder | None, judge: Judge[T]
+    ) -> Iterator[T]:
         queries = self._read(pieces, decoder)
         if decoder:
             queries = self._encode(queries, decoder.fingerprint)
         answers = queries.map_batches(
             _answer,
-            fn_args=(ray.put(classifier),),
+            fn_args=(ray.put(judge),),
             batch_size=256 if decoder else 1024,
             batch_format="pyarrow",
             # These tasks mostly wait for shards, and each that waits takes a process.

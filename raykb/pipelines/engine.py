@@ -9,7 +9,7 @@ from typing import Protocol
 
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError
-from raykb.pipelines.answering import Classifier, Outcome
+from raykb.pipelines.answering import Judge, T
 from raykb.pipelines.local import LocalEngine
 from raykb.pipelines.stages import Decoder
 from raykb.records import Piece, Record
@@ -32,8 +32,8 @@ class Engine(Protocol):
         """That version, in shards that last as long as the engine."""
 
     def classify(
-        self, pieces: Sequence[Piece], decoder: Decoder | None, classifier: Classifier
-    ) -> Iterator[Outcome]:
+        self, pieces: Sequence[Piece], decoder: Decoder | None, judge: Judge[T]
+    ) -> Iterator[T]:
         """Every record's outcome, in order. Without a decoder the records are all vectors."""
 
 

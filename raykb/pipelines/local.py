@@ -2,21 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from raykb.bank.parts import Part
 from raykb.bank.snapshot import Snapshot
-from raykb.pipelines.answering import Classifier, Outcome
+from raykb.pipelines.answering import Judge, T
 from raykb.pipelines.stages import Decoder, Embedder, batched
 from raykb.records import Piece, Record
 from raykb.search.corpus import Corpus, Scope
 
 if TYPE_CHECKING:
     from raykb.bank.shard import Shard
-
-T = TypeVar("T")
 
 
 class LocalEngine:
@@ -38,11 +36,11 @@ class LocalEngine:
         return (record for batch in _ahead(batched(decoded, 32)) for record in embedder(batch))
 
     def classify(
-        self, pieces: Sequence[Piece], decoder: Decoder | None, classifier: Classifier
-    ) -> Iterator[Outcome]:
+        self, pieces: Sequence[Piece], decoder: Decoder | None, judge: Judge[T]
+    ) -> Iterator[T]:
         records = self.encode(pieces, decoder) if decoder else (r for p in pieces for r in p())
         for batch in batched(records, 128 if decoder else 1024):
-            yield from classifier(batch)
+            yield from judge(batch)
 
     def corpus(self, snapshot: Snapshot, shards: int | None) -> Corpus:
         from raykb.bank.shard import Shard

@@ -3,15 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from raykb import encoders, limits, storage
-from raykb.bank import switch
+from raykb.bank import commits, switch
 from raykb.bank.commits import Command
 from raykb.bank.snapshot import Snapshot
 from raykb.bank.writer import Change, OutdatedError, Writer
 from raykb.encoders import Fingerprint
-from raykb.errors import MissingOriginalsError, RaykbError
+from raykb.errors import MissingOriginalsError, RaykbError, StorageError
 from raykb.images import Fit
 from raykb.pipelines import compatibility, originals
 from raykb.pipelines.chunks import in_chunks
@@ -19,20 +18,18 @@ from raykb.pipelines.engine import Engines
 from raykb.pipelines.stages import Decoder
 from raykb.progress import Progress
 from raykb.records import Location, Record
+from raykb.results import Result
 
 # Catching up must be quicker than the bank changes, and starting Ray's encoders is not.
 _CATCH_UP_HERE = 500
 
 
 @dataclass
-class Reindexed:
+class Reindexed(Result):
     version: int = 0
     encoder: str = ""
     encoded: int = 0
     dropped: list[dict[str, str]] = field(default_factory=list)
-
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 def reindex(
@@ -49,10 +46,16 @@ def reindex(
     progress("Loading the encoder")
     fingerprint = encoders.describe(encoder, fit or bank.fingerprint.fit)
     bank, result = switch.drop_old_vectors(bank), Reindexed(encoder=encoder)
-    if bank.fingerprint != fingerprint:
-        run = _Run(bank, fingerprint, commit_every, engines, progress, result)
-        while bank.fingerprint != fingerprint:
-            bank = run.step(bank, drop_missing)
+    while bank.fingerprint != fingerprint:
+        mark = commits.purge_mark(bank.address)
+        try:
+            run = _Run(bank, fingerprint, commit_every, engines, progress, result)
+            while bank.fingerprint != fingerprint:
+                bank = run.step(bank, drop_missing)
+        except (OutdatedError, StorageError):
+            if commits.purge_mark(bank.address) == mark:
+                raise
+            bank = bank.latest()
     result.version = switch.drop_old_vectors(bank).version
     switch.drop_staged(bank.address, fingerprint)
     return result
@@ -104,7 +107,7 @@ class _Run:
         for row, sample in self._switch.waiting(bank):
             failed = self._failed.get(sample.id, {})
             places = [originals.IN_BANK] if sample.has_original else []
-            places += [location for location in sample.locations if not location.is_vector]
+            places += [each for each in sample.locations if not (each.is_vector or each.is_upload)]
             if place := next((each for each in places if each.uri not in failed), None):
                 if place != originals.IN_BANK:
                     files.setdefault(place.source, originals.file_of(place))

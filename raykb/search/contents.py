@@ -57,22 +57,26 @@ class Contents:
         self._moments = self._moments or self._sum(self.blocks)
         return self._moments
 
-    def probes(self, count: int) -> list[Probe]:
-        if not self.blocks:
-            return []
-        ids = pa.chunked_array(block.samples["id"] for block in self.blocks)
-        numbers = np.sort(pc.bottom_k_unstable(ids, count).to_numpy().astype(int))
-        probes: list[Probe] = []
-        for block in self.blocks:
-            own, numbers = (
-                numbers[numbers < len(block)],
-                numbers[numbers >= len(block)] - len(block),
-            )
-            samples = block.samples.take(own)
-            probes += map(
-                Probe, samples["id"].to_pylist(), samples["label"].to_pylist(), block.vectors(own)
-            )
-        return probes
+    def probes(self, count: int, after: str, label: str | None) -> list[Probe]:
+        """The first samples by id, after that id and with that label."""
+        first: list[tuple[str, int, int]] = []
+        for owner, block in enumerate(self.blocks):
+            ids = block.samples["id"]
+            chosen = pc.greater(ids, after)
+            if len(first) == count:
+                chosen = pc.and_(chosen, pc.less(ids, first[-1][0]))
+            if label is not None:
+                chosen = pc.and_(chosen, pc.equal(block.samples["label"], label))
+            if len(numbers := pc.indices_nonzero(chosen)):
+                numbers = numbers.take(pc.bottom_k_unstable(ids.take(numbers), count))
+                found = zip(ids.take(numbers).to_pylist(), numbers.to_pylist(), strict=True)
+                first = sorted(first + [(id_, owner, number) for id_, number in found])[:count]
+        return [self._probe(self.blocks[owner], number) for _, owner, number in first]
+
+    @staticmethod
+    def _probe(block: Block, number: int) -> Probe:
+        id_, label, uri, meta = (block.samples[name][number].as_py() for name in Probe._fields[:4])
+        return Probe(id_, label, uri, meta, block.vectors(np.array([number]))[0])
 
     def _sum(self, blocks: Sequence[Block]) -> Moments:
         total = Moments.empty(self._dimension)

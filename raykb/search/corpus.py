@@ -24,6 +24,8 @@ class Scope(NamedTuple):
 class Probe(NamedTuple):
     id: str
     label: str
+    uri: str
+    meta: str
     vector: np.ndarray
 
 
@@ -51,7 +53,8 @@ class Corpus:
         total: Moments = functools.reduce(operator.add, self.ask(self.scope, "moments"))
         return total
 
-    def probes(self, count: int) -> list[Probe]:
+    def probes(self, count: int, after: str = "", label: str | None = None) -> list[Probe]:
         """The samples with the smallest ids: a random choice that does not depend on history."""
-        pooled = (probe for part in self.ask(self.scope, "probes", count) for probe in part)
+        parts = self.ask(self.scope, "probes", count, after, label)
+        pooled = (probe for part in parts for probe in part)
         return sorted(pooled, key=lambda probe: probe.id)[:count]

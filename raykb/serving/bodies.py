@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import HTTPException, Request
 from pydantic import BaseModel, Field, ValidationError
-from starlette.datastructures import UploadFile
+from starlette.datastructures import FormData, UploadFile
 
 from raykb import limits, vectors
 from raykb.errors import RaykbError
@@ -47,6 +47,10 @@ QUERIES: dict[str, Any] = {
         },
     }
 }
+_UPLOAD = {"type": "object", "properties": {"image": _IMAGES, "label": {"type": "string"}}}
+UPLOAD: dict[str, Any] = {
+    "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _UPLOAD}}}
+}
 SEARCH: dict[str, Any] = {
     "requestBody": {
         "required": True,
@@ -76,8 +80,22 @@ def vector_records(values: list[list[float]], k: int, dimension: int) -> list[Re
 
 async def image_records(request: Request) -> list[Record]:
     async with request.form(max_files=limits.REQUEST_QUERIES) as form:
-        parts = form.getlist("image")
-        files = [part for part in parts if isinstance(part, UploadFile)]
-        if not files or len(files) < len(parts):
-            raise RaykbError("Send each image as a file part named image: curl -F image=@photo.jpg")
-        return [Record(Location("", file.filename or ""), data=await file.read()) for file in files]
+        return await _images(form)
+
+
+async def labelled_images(request: Request) -> tuple[list[Record], str]:
+    async with request.form(max_files=limits.REQUEST_QUERIES) as form:
+        labels = form.getlist("label")
+        if len(labels) != 1 or not isinstance(labels[0], str):
+            raise RaykbError(
+                "Send one text part named label: curl -F image=@photo.jpg -F label=hat"
+            )
+        return await _images(form), labels[0]
+
+
+async def _images(form: FormData) -> list[Record]:
+    parts = form.getlist("image")
+    files = [part for part in parts if isinstance(part, UploadFile)]
+    if not files or len(files) < len(parts):
+        raise RaykbError("Send each image as a file part named image: curl -F image=@photo.jpg")
+    return [Record(Location("", file.filename or ""), data=await file.read()) for file in files]

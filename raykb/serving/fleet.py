@@ -62,7 +62,9 @@ class Fleet:
             ray_actor_options={"num_cpus": _CPU, "memory": layout.memory},
         )
         apps = {
-            f"{prefix}-shard-{number}": shard.bind(bank.address, number, layout, bank.version)
+            f"{prefix}-shard-{number}": shard.bind(
+                settings, number, layout, bank.fingerprint, bank.version
+            )
             for number in range(layout.shards)
         }
         count = settings.encoders or settings.replicas
@@ -114,10 +116,12 @@ class Fleet:
     def _wait_for(self, call: Coroutine[Any, Any, Any]) -> Any:
         return asyncio.run_coroutine_threadsafe(call, self.loop).result()
 
-    async def encode(self, records: list[Record]) -> list[Record]:
+    async def encode(self, records: list[Record], thumbnails: bool = False) -> list[Record]:
         assert self.encoder
         size = min(64, math.ceil(len(records) / self.encoder_count))
-        calls = (_call(self.encoder, "encode", batch) for batch in batched(records, size))
+        calls = (
+            _call(self.encoder, "encode", batch, thumbnails) for batch in batched(records, size)
+        )
         return [record for batch in await asyncio.gather(*calls) for record in batch]
 
 

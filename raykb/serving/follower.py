@@ -1,18 +1,19 @@
-"""Keeps a server on the latest version of its bank that it has room for."""
+"""Keeps a server on the latest version of its bank, or of a tag, that it has room for."""
 
 import asyncio
 import contextlib
-import functools
 import itertools
 import logging
+import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+from raykb.bank import versions
 from raykb.bank.parts import Holding, bytes_in_memory
 from raykb.bank.snapshot import Snapshot
-from raykb.errors import RaykbError, UnavailableError
+from raykb.errors import RaykbError, StorageError, UnavailableError
 from raykb.pipelines import placement
 from raykb.serving import fleet as fleets
 from raykb.serving.fleet import Fleet
@@ -24,6 +25,9 @@ from raykb.vote.voter import Voter
 _POLL_SECONDS = 0.25
 _POLLS_A_REOPENING = 20
 _RETRY_SECONDS = 3.0
+_CATCH_UP_SECONDS = 60
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -45,11 +49,13 @@ class View:
 
 class Follower:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
-        self._settings = settings
+        self.settings = settings
         self._metrics = metrics
         self._view: View | None = None
         self._users: Counter[Fleet] = Counter()
         self._behind: dict[str, Any] | None = None
+        self._awaited: list[asyncio.Future[None]] = []  # Each is set after the next look.
+        self._wanted = asyncio.Event()
         self._retiring: set[asyncio.Task[None]] = set()
         self.started = asyncio.create_task(self._start())
         self._following = asyncio.create_task(self._follow())
@@ -70,6 +76,20 @@ class Follower:
         finally:
             self._users[view.fleet] -= 1
 
+    async def catch_up(self) -> None:
+        """Returns once the server has moved to what the bank holds now, or has failed to."""
+        self._awaited.append(looked := asyncio.get_running_loop().create_future())
+        self._wanted.set()
+        await asyncio.wait([looked], timeout=_CATCH_UP_SECONDS)
+
+    async def read(self, action: Callable[[Snapshot], T]) -> T:
+        """Runs an action on the served version, and on the next if a purge has just taken it."""
+        try:
+            return await asyncio.to_thread(action, self.view.bank)
+        except StorageError:
+            await self.catch_up()
+            return await asyncio.to_thread(action, self.view.bank)
+
     def info(self) -> dict[str, Any]:
         view = self.view
         shards = [
@@ -81,7 +101,8 @@ class Follower:
             for each in view.holdings
         ]
         serving = {"shards": shards, "replicas": view.fleet.layout.replicas, "behind": self._behind}
-        return view.bank.summary(view.labels) | serving
+        names = {"name": os.path.basename(self.settings.bank), "at": self.settings.at}
+        return view.bank.summary(view.labels) | serving | names
 
     async def stop(self) -> None:
         self._following.cancel()
@@ -93,19 +114,23 @@ class Follower:
         if orphans := await asyncio.to_thread(fleets.deployed):
             await asyncio.to_thread(fleets.delete, orphans)
             await asyncio.sleep(1)  # For the nodes to report what was freed.
-        await self._move_to(await asyncio.to_thread(Snapshot.open, self._settings.bank))
+        await self._move_to(await asyncio.to_thread(self._target, reopen=True))
+
+    def _target(self, reopen: bool) -> Snapshot:
+        # Only opening it anew shows a bank that was deleted and made again.
+        bank = Snapshot.open(self.settings.bank) if reopen else self.view.bank
+        return bank.latest() if self.settings.at is None else versions.find(bank, self.settings.at)
 
     async def _follow(self) -> None:
         await asyncio.wait([self.started])
         for poll in itertools.count():
-            latest = None
+            latest, awaited, self._awaited = None, self._awaited, []
+            self._wanted.clear()
             try:
                 if not self._view:
                     await self._start()
-                # Only opening it anew shows a bank that was deleted and made again.
-                reopen = functools.partial(Snapshot.open, self._settings.bank)
-                cheap = poll % _POLLS_A_REOPENING and not self._behind
-                latest = await asyncio.to_thread(self.view.bank.latest if cheap else reopen)
+                reopen = bool(self._behind) or not poll % _POLLS_A_REOPENING
+                latest = await asyncio.to_thread(self._target, reopen)
                 if (
                     latest.origin != self.view.bank.origin
                     or latest.version != self.view.bank.version
@@ -118,7 +143,11 @@ class Follower:
                 self._behind = {"latest_version": latest and latest.version, "reason": str(error)}
             if self._view:
                 self._metrics.show(self._view.bank.version, self._view.holdings, bool(self._behind))
-            await asyncio.sleep(_RETRY_SECONDS if self._behind else _POLL_SECONDS)
+            for looked in awaited:
+                looked.set_result(None)
+            with contextlib.suppress(TimeoutError):
+                pause = _RETRY_SECONDS if self._behind else _POLL_SECONDS
+                await asyncio.wait_for(self._wanted.wait(), pause)
 
     async def _move_to(self, bank: Snapshot) -> None:
         old = self._view.fleet if self._view else None
@@ -144,7 +173,7 @@ class Follower:
         return same and view.fleet.layout.holds(size)
 
     def _deploy(self, bank: Snapshot, size: int, old: Fleet | None) -> Fleet:
-        settings = self._settings
+        settings = self.settings
         least = old.layout.shards + 1 if old and not old.layout.holds(size) else 1
         layout = placement.plan(
             size, placement.working_nodes(), settings.shards, settings.replicas, least

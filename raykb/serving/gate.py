@@ -17,6 +17,8 @@ OPEN_REQUESTS = 128
 _OPEN_BYTES = 2 * limits.REQUEST_BYTES
 _TOO_LARGE = f"The request is over the limit of {limits.REQUEST_BYTES // 10**6} MB."
 _OVERLOADED = "The server is overloaded. Try again shortly."
+_QUERIES = ("/v1/classify", "/v1/search")  # All else that is not a GET counts as an edit.
+MAY_EDIT = "raykb.may_edit"  # In the scope of a request that has passed.
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
@@ -52,7 +54,7 @@ class Gate:
                 self._metrics.count(getattr(scope.get("route"), "path", "none"), message["status"])
             await send(message)
 
-        if refused := self._refusal(Headers(scope=scope)):
+        if refused := self._refusal(scope):
             return await refused(scope, receive, send_counted)
         self._requests += 1
         try:
@@ -62,10 +64,14 @@ class Gate:
             self._requests -= 1
             self._bytes -= received
 
-    def _refusal(self, headers: Headers) -> JSONResponse | None:
+    def _refusal(self, scope: Scope) -> JSONResponse | None:
+        headers = Headers(scope=scope)
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not self._tokens.admit(token.strip()):
             return refusal(401, "Send the server's token as: Authorization: Bearer TOKEN")
+        scope[MAY_EDIT] = self._tokens.may_edit(token.strip())
+        if not (scope[MAY_EDIT] or scope["method"] == "GET" or get_route_path(scope) in _QUERIES):
+            return refusal(403, "This token may query and view, but not edit.")
         if int(headers.get("content-length", 0)) > limits.REQUEST_BYTES:
             return refusal(413, _TOO_LARGE)
         if self._requests >= OPEN_REQUESTS:

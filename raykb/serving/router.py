@@ -1,7 +1,7 @@
 """The deployment that takes HTTP requests, and starts the shards and encoders behind it."""
 
 import asyncio
-import dataclasses
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from fastapi import FastAPI
@@ -10,6 +10,7 @@ from ray import serve
 from raykb import storage
 from raykb.errors import RaykbError
 from raykb.serving import routes
+from raykb.serving.answer_log import AnswerLog
 from raykb.serving.follower import Follower
 from raykb.serving.gate import OPEN_REQUESTS
 from raykb.serving.metrics import Metrics
@@ -32,13 +33,16 @@ class Router:
         if not tokens and not given_token():
             raise RaykbError("Set RAYKB_TOKEN in the environment of the Ray head.")
         self._tokens = tokens or Tokens.of(given_token())
+        # Threads mostly wait for shards or storage, and the default is a few more than the cores.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
         self._metrics = Metrics()
+        self._log = AnswerLog(settings.log_answers) if settings.log_answers else None
         self._follower = Follower(settings, self._metrics)
         if wait:
             await self._follower.started
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        return routes.build(self._follower, self._tokens, self._metrics)
+        return routes.build(self._follower, self._tokens, self._metrics, self._log)
 
     async def loaded(self) -> dict[str, Any] | RaykbError:
         """What `/v1/bank` says once the shards have loaded, or why they did not."""
@@ -50,10 +54,15 @@ class Router:
 
     async def __del__(self) -> None:
         if follower := getattr(self, "_follower", None):
-            await follower.stop()
+            try:
+                if self._log:
+                    await self._log.flush()
+            finally:
+                await follower.stop()
 
 
 def application(arguments: dict[str, Any]) -> Any:
     """For `serve deploy` and KubeRay, which send traffic as soon as the router has started."""
-    settings = dataclasses.replace(Settings(**arguments), bank=storage.resolve(arguments["bank"]))
-    return Router.bind(settings, None, wait=True)
+    paths = {n: storage.resolve(arguments[n]) for n in ("bank", "log_answers") if arguments.get(n)}
+    arguments = arguments | paths
+    return Router.bind(Settings(**arguments), None, wait=True)

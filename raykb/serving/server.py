@@ -18,7 +18,7 @@ from ray import serve as ray_serve
 
 from raykb.errors import RaykbError
 from raykb.pipelines import runtime
-from raykb.serving import fleet
+from raykb.serving import answer_log, fleet
 from raykb.serving.router import Router
 from raykb.serving.settings import Settings, Tokens, given_token
 from raykb.serving.workers import QUIET
@@ -34,6 +34,8 @@ def serve(
     on_ready: Callable[[dict[str, Any]], None],
 ) -> None:
     _check_port(host, port, joining=bool(ray_address or os.environ.get("RAY_ADDRESS")))
+    if settings.log_answers:
+        answer_log.check(settings.log_answers)
     made = None if given_token() else secrets.token_urlsafe(24)
     with contextlib.suppress(KeyboardInterrupt), runtime.connected(ray_address):
         _stop_on_sigterm()
@@ -43,7 +45,9 @@ def serve(
             loaded = ray_serve.run(router, name=_NAME).loaded.remote().result()
             if isinstance(loaded, RaykbError):
                 raise loaded
-            on_ready(loaded | {"url": _url(host, port), "token": made})
+            # A browser keeps what follows # to itself, so the token reaches no log.
+            page = _url(host, port) + (f"/#token={made}" if made else "/")
+            on_ready(loaded | {"url": _url(host, port), "page": page, "token": made})
             while True:
                 time.sleep(3600)
 

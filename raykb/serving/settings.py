@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 
 from raykb import limits
+from raykb.errors import RaykbError
 
 
 @dataclass(frozen=True)
@@ -14,9 +15,13 @@ class Settings:
     shards: int | None = None
     replicas: int = 1
     encoders: int | None = None
+    at: int | str | None = None  # A version to stay at, or a tag to follow.
+    log_answers: str | None = None
 
     def __post_init__(self) -> None:
         limits.check_positive(shards=self.shards, replicas=self.replicas, encoders=self.encoders)
+        if f"{self.log_answers}/".startswith(f"{self.bank}/"):
+            raise RaykbError("--log-answers is inside the bank. Name a place beside it.")
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,9 @@ class Tokens:
     def admit(self, token: str) -> bool:
         known = filter(None, (self.full, self.read_only))
         return any(hmac.compare_digest(_digest(token), digest) for digest in known)
+
+    def may_edit(self, token: str) -> bool:
+        return hmac.compare_digest(_digest(token), self.full)
 
 
 def given_token() -> str:

@@ -1,17 +1,21 @@
 """The deployments behind the router: a shard, and an encoder."""
 
 import asyncio
+import contextlib
 from typing import Any
 
 import numpy as np
 from ray import serve
 
+from raykb.bank import versions
 from raykb.bank.parts import Holding, Part, bytes_in_memory
 from raykb.bank.snapshot import Snapshot
 from raykb.encoders import Fingerprint, text
+from raykb.errors import NotFoundError
 from raykb.pipelines.placement import Layout
 from raykb.pipelines.stages import Decoder, Embedder
 from raykb.records import Record
+from raykb.serving.settings import Settings
 
 QUIET = {"log_level": "WARNING", "enable_access_log": False}
 _COMMON = {
@@ -25,15 +29,18 @@ _COMMON = {
 
 @serve.deployment(**_COMMON)
 class ShardServer:
-    def __init__(self, address: str, number: int, layout: Layout, first_version: int) -> None:
+    def __init__(
+        self, settings: Settings, number: int, layout: Layout, encoder: Fingerprint, first: int
+    ) -> None:
         from raykb.bank.shard import Shard
 
-        self._shard = Shard(address, Part(number, layout.shards), layout.threads)
+        self._shard = Shard(settings.bank, Part(number, layout.shards), layout.threads)
         # A replica that replaces a dead one starts from the latest version that is its to hold.
-        latest = Snapshot.open(address)
-        follows = latest.fingerprint == latest.at(first_version).fingerprint
-        fits = follows and layout.holds(bytes_in_memory(latest))
-        self._shard.load(latest.version if fits else first_version)
+        # If that was purged, it loads the one that it is first asked about.
+        with contextlib.suppress(NotFoundError):
+            latest = versions.find(Snapshot.open(settings.bank), settings.at)
+            fits = latest.fingerprint == encoder and layout.holds(bytes_in_memory(latest))
+            self._shard.load(versions.find(latest, None if fits else first).version)
 
     async def ask(self, *call: Any) -> Any:
         return await asyncio.to_thread(self._shard.ask, *call)
@@ -48,15 +55,15 @@ class ShardServer:
 @serve.deployment(**_COMMON)
 class EncoderServer:
     def __init__(self, fingerprint: Fingerprint, threads: int) -> None:
-        self._decoder = Decoder(fingerprint)
         self._embedder = Embedder(fingerprint, threads)
         self._embedder.encoder()
         # One batch is decoded while another is encoded. More would only take memory.
         self._decoding, self._encoding = asyncio.Lock(), asyncio.Lock()
 
-    async def encode(self, records: list[Record]) -> list[Record]:
+    async def encode(self, records: list[Record], thumbnails: bool) -> list[Record]:
+        decoder = Decoder(self._embedder.fingerprint, thumbnails)
         async with self._decoding:
-            decoded = await asyncio.to_thread(list, map(self._decoder, records))
+            decoded = await asyncio.to_thread(list, map(decoder, records))
         async with self._encoding:
             return await asyncio.to_thread(self._embedder, decoded)
 

@@ -1,27 +1,22 @@
 """A table that lists image files and their labels."""
 
 import contextlib
-import csv
 import functools
 import io
 import itertools
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from raykb import storage
 from raykb.errors import RaykbError
 from raykb.records import Location, Record
 from raykb.sources.columns import LABEL_NAMES, PATH_NAMES, Columns, matches, text
 from raykb.sources.listing import MISSING, Reading, file_record
+from raykb.sources.tables import Rows, separated
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
-_SEPARATORS = ",\t;|"
-_TITLE_ROWS = 50
-
-Rows = Iterator[tuple[str, Mapping[str, Any]]]  # Each with its place in the file, for messages.
 
 
 def listing(file: storage.Entry, reading: Reading) -> Iterator[Record]:
@@ -66,48 +61,12 @@ def _look_up(location: Location) -> Record:
     return file_record(location.source, file, location.label, location.meta)
 
 
-def _cells(
-    file: str, content: str, separator: str, strict: bool
-) -> Iterator[tuple[int, list[str]]]:
-    lines = io.StringIO(content, newline=None)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-    start = 1
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                yield start, [cell.strip() for cell in cells]
-            start = reader.line_num + 1
-    except csv.Error as error:
-        raise RaykbError(f"{file}, line {start}: {error}. Check its quotation marks.") from None
-
-
 def _separated(file: str, content: str, reading: Reading) -> tuple[list[str], Callable[[], Rows]]:
-    def fitness(candidate: tuple[str, int, list[str]]) -> tuple[int, int, int]:
-        _, line, cells = candidate
+    def likeness(cells: list[str]) -> int:
         paths = matches(cells, PATH_NAMES, reading.path_column)
-        labels = matches(cells, LABEL_NAMES, reading.label_column)
-        return 2 * bool(paths) + bool(labels), min(len(cells), 2), -line
+        return 2 * bool(paths) + bool(matches(cells, LABEL_NAMES, reading.label_column))
 
-    # The header is the first row that, with some separator, names the columns.
-    candidates = [
-        (separator, *row)
-        for separator in _SEPARATORS
-        for row in itertools.islice(_cells(file, content[:100_000], separator, False), _TITLE_ROWS)
-    ]
-    separator, header_line, header = max(candidates, key=fitness)
-
-    def rows() -> Rows:
-        for line, cells in _cells(file, content, separator, True):
-            if line <= header_line or cells == header:
-                continue
-            if any(cells[len(header) :]):
-                raise RaykbError(
-                    f"{file}, line {line}: more cells than the header has. "
-                    f"Put quotation marks around a value that holds {separator!r}."
-                )
-            yield f"line {line}", dict(itertools.zip_longest(header, cells[: len(header)]))
-
-    return header, rows
+    return separated(file, content, likeness)
 
 
 def _json_lines(file: str, content: str, _: Reading) -> tuple[list[str], Callable[[], Rows]]:

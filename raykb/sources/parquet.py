@@ -19,6 +19,7 @@ from raykb.records import MEMBER, VECTOR, Location, Piece, Record
 from raykb.sources import manifest
 from raykb.sources.columns import PATH_NAMES, Columns, matches
 from raykb.sources.listing import Archive, Reading, archive_stamp
+from raykb.sources.tables import Rows
 
 _Row = dict[str, Any]
 
@@ -175,7 +176,7 @@ def _vectors(table: _Table, batch: pa.RecordBatch, first: int) -> Iterator[Recor
             yield Record(location, ids.of(path, matrix[offset].tobytes()), vector=matrix[offset])
 
 
-def _paths(table: _Table) -> manifest.Rows:
+def _paths(table: _Table) -> Rows:
     with _open(table.location.uri) as parquet:
         rows = (row for batch in parquet.iter_batches() for row in table.rows(batch))
         yield from ((f"row {number}", row) for number, row in enumerate(rows))

@@ -15,6 +15,12 @@ class Ballot:
     vote: str
     k: int  # How many neighbors vote.
     evidence: int  # How many of them an answer lists.
+    auditing: bool = False
+
+    @property
+    def ridge(self) -> float:
+        """Spreads the weights more evenly in an audit, where neighbors may be wrong too."""
+        return 1.0 if self.auditing else 0.3
 
     @classmethod
     def of(

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -37,7 +38,7 @@ class HeldOut:
     numbers: list[int]
     found: list[Neighbors]
     space: Space
-    duplicates: list[int]  # How many others each has.
+    duplicates: list[Neighbors]  # Each one's near-duplicates.
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class HoldingOut:
     moments: Moments
     spread: float
     group_by: str | None = None
+    # Where all of a class look alike, only they can say whether a sample is one of them.
+    spares_classes: bool = False
 
     def folds(
         self, ids: Sequence[str], queries: np.ndarray, k: int, metas: Sequence[str] = ()
@@ -71,8 +74,8 @@ class HoldingOut:
 
     def _search(
         self, ids: Sequence[str], queries: np.ndarray, k: int, metas: Sequence[str]
-    ) -> dict[int, tuple[Neighbors, np.ndarray, int]]:
-        """For each sample its neighbors, which of them to leave out, and how many are copies."""
+    ) -> dict[int, tuple[Neighbors, np.ndarray, Neighbors]]:
+        """For each sample its neighbors, which of them to leave out, and its near-duplicates."""
         searched, waiting, depth = {}, list(range(len(ids))), k + _SPARE
         while waiting:
             found, short = self.corpus.search(queries[waiting], depth), []
@@ -81,14 +84,19 @@ class HoldingOut:
                 left_out = nearest.ids == ids[number]
                 others = np.flatnonzero(~left_out)
                 copies = near_duplicates(nearest.distances[others], self.spread)
-                left_out[others[:copies]] = True
+                if not (self.spares_classes and self._are_a_class(nearest.labels[others[:copies]])):
+                    left_out[others[:copies]] = True
                 if group := self._group(metas[number]):
                     left_out |= [self._group(meta) == group for meta in nearest.metas]
-                searched[number] = nearest, left_out, copies
+                searched[number] = nearest, left_out, nearest[others[:copies]]
                 if (~left_out).sum() < k and len(nearest) == depth < _DEEPEST:
                     short.append(number)
             waiting, depth = short, min(_DEEPEST, 3 * depth)
         return searched
+
+    def _are_a_class(self, labels: np.ndarray) -> bool:
+        sizes = self.moments.counts
+        return any(count >= max(2, sizes[label] / 2) for label, count in Counter(labels).items())
 
     def _group(self, meta: str) -> str | None:
         return json.loads(meta).get(self.group_by) if self.group_by else None

@@ -52,7 +52,11 @@ def decide(
     if ballot.vote == RIDGE:
         step = max(1, _ROWS_AT_ONCE // ballot.k)
         parts = (slice(start, start + step) for start in range(0, len(found), step))
-        weights = [w for part in parts for w in _ridge(units[part], found[part], corpus, space)]
+        weights = [
+            each
+            for part in parts
+            for each in _ridge(units[part], found[part], corpus, space, ballot.ridge)
+        ]
     else:
         weights = [np.full(len(each), (ballot.vote == MAJORITY) / len(each)) for each in found]
     if classes:
@@ -63,12 +67,12 @@ def decide(
 
 
 def _ridge(
-    queries: np.ndarray, found: Sequence[Neighbors], corpus: Corpus, space: Space
+    queries: np.ndarray, found: Sequence[Neighbors], corpus: Corpus, space: Space, term: float
 ) -> list[np.ndarray]:
     rows = np.unique(np.concatenate([each.rows for each in found]))
     mapped = space.map(corpus.vectors(rows))
     return [
-        ridge.weights(query, mapped[rows.searchsorted(each.rows)])
+        ridge.weights(query, mapped[rows.searchsorted(each.rows)], term)
         * [space.factors.get(label, 1.0) for label in each.labels]
         for query, each in zip(space.map(queries), found, strict=True)
     ]

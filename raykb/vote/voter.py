@@ -52,10 +52,12 @@ class Voter:
         queries: np.ndarray,
         metas: Sequence[str] = (),
         group_by: str | None = None,
-    ) -> dict[int, tuple[Verdict, int]]:
-        """By number, each sample's verdict from the others, and its count of near-duplicates."""
-        holding = HoldingOut(self.corpus, self.moments, self.space.spread, group_by)
-        decided: dict[int, tuple[Verdict, int]] = {}
+    ) -> dict[int, tuple[Verdict, Neighbors]]:
+        """By number, each sample's verdict from the others, and its near-duplicates."""
+        holding = HoldingOut(
+            self.corpus, self.moments, self.space.spread, group_by, self.ballot.auditing
+        )
+        decided: dict[int, tuple[Verdict, Neighbors]] = {}
         for fold in holding.folds(ids, queries, self.ballot.k, metas):
             own = queries[fold.numbers]
             verdicts = decide(own, fold.found, self.ballot, self.corpus, fold.space, self.classes)
@@ -83,12 +85,12 @@ class Voter:
 
     def _calibrate(self) -> Calibration | None:
         probes = self.corpus.probes(PROBES)
-        ids, labels, vectors = zip(*probes, strict=True)
+        ids, labels, _, _, vectors = zip(*probes, strict=True)
         decided = self.verdicts_on_samples(ids, np.stack(vectors))
         # A class's only picture says nothing of how a second one would fare.
         counts = self.moments.counts
         telling = [
-            n for n, (_, copies) in sorted(decided.items()) if counts[labels[n]] > copies + 1
+            n for n, (_, copies) in sorted(decided.items()) if counts[labels[n]] > len(copies) + 1
         ]
         return Calibration.fit([decided[n][0] for n in telling], [labels[n] for n in telling])
 

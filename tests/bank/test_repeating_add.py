@@ -169,7 +169,7 @@ def test_a_dry_run_writes_nothing(bank, photos, tiny, tmp_path):
 
 def test_keep_originals_also_copies_in_files_added_before(filled, photos):
     assert changes(filled, photos, keep_originals=True) == {"encoded": 12}
-    stored = filled._latest().dataset.to_table(columns=["id", "original"]).to_pylist()
+    stored = filled._open().dataset.to_table(columns=["id", "original"]).to_pylist()
     assert [ids.of(row["original"]) for row in stored] == [row["id"] for row in stored]
     assert len(stored) == 12
 

@@ -8,7 +8,17 @@ import ray
 import raykb
 from raykb import RaykbError
 from raykb.pipelines import runtime
-from tests.makers import class_folders, counts, hugging_face_file, picture, put, samples, tar_file
+from tests.makers import (
+    class_folders,
+    clusters,
+    counts,
+    hugging_face_file,
+    picture,
+    put,
+    samples,
+    tar_file,
+    vector_bank,
+)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -56,6 +66,14 @@ def test_ray_builds_the_same_bank_and_gives_the_same_answers(bank, tmp_path, tin
         return [(a.uri, getattr(a, "label", None)) for a in answers]
 
     assert brief(distributed.classify(sources, shards=2)) == brief(bank.classify(sources))
+
+
+def test_an_audit_on_ray_data_finds_what_a_local_one_does(tmp_path):
+    vectors, labels = clusters(40, noise=0.4)
+    bank = vector_bank(tmp_path, vectors, ["c5", *labels[1:]])
+    [finding] = raykb.Bank(bank.address, engine="ray").audit(shards=2).findings
+    assert (finding.uri, finding.suggested) == ("v0", "c0")
+    assert finding.score == pytest.approx(bank.audit().findings[0].score, abs=0.02)
 
 
 def test_a_workers_error_reaches_the_user_as_it_was(filled, tmp_path):

@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-import raykb
 from raykb import RaykbError, ids
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import MissingOriginalsError
@@ -18,18 +17,8 @@ from tests.makers import (
     samples,
     tar_file,
     vector_file,
+    watched,
 )
-
-
-def watched(bank, stage, done, action):
-    """The same bank, with an action that runs once when a job reaches that point."""
-    actions = [action]
-
-    def progress(now, so_far=0, total=None):
-        if (now, so_far) == (stage, done) and actions:
-            actions.pop()()
-
-    return raykb.Bank(bank.address, engine="local", progress=progress)
 
 
 def test_only_the_vectors_change(filled, photos, tmp_path, other_tiny):

@@ -7,22 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-import raykb
 from tests.makers import class_folders, picture, put, random_vectors
-from tests.processes import READ_TOKEN, TOKEN, client_for, run, serving, wait_until
-
-
-@pytest.fixture(scope="module")
-def served(tmp_path_factory, tiny):
-    bank = raykb.Bank(tmp_path_factory.mktemp("bank"), engine="local")
-    bank.add(class_folders(tmp_path_factory.mktemp("photos")), encoder=tiny)
-    return bank
-
-
-@pytest.fixture(scope="module")
-def client(served):
-    with serving(served.address, "--shards", 2) as client:
-        yield client
+from tests.processes import READ_TOKEN, TOKEN, client_for, run, wait_until
 
 
 def parts(*files):

@@ -1,4 +1,4 @@
-"""The HTTP routes."""
+"""Routes that ask the bank for answers."""
 
 import asyncio
 import json
@@ -6,21 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, FastAPI, Query, Request
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, RedirectResponse
-from fastapi.security import HTTPBearer
-from fastapi_offline import FastAPIOffline
-from starlette.exceptions import HTTPException
+from fastapi import APIRouter, Query, Request
+from fastapi.responses import JSONResponse
 
 from raykb import limits
-from raykb.errors import RaykbError, StorageError, UnavailableError
+from raykb.errors import RaykbError
 from raykb.serving import answering, bodies
+from raykb.serving.answer_log import AnswerLog
 from raykb.serving.answering import Answering, Reply
 from raykb.serving.follower import Follower
-from raykb.serving.gate import Gate, refusal
+from raykb.serving.gate import MAY_EDIT
 from raykb.serving.metrics import Metrics
-from raykb.serving.settings import Tokens
 from raykb.vote.answer import Answer, Failure
 from raykb.vote.ballot import Ballot
 
@@ -30,52 +26,7 @@ class Predictions:
     predictions: list[Answer | Failure]
 
 
-def build(follower: Follower, tokens: Tokens, metrics: Metrics) -> FastAPI:
-    app = FastAPIOffline(
-        title="raykb",
-        version="1",
-        description="Classifies images by looking them up in a bank of labelled ones.",
-        redoc_url=None,
-        swagger_ui_parameters={"validatorUrl": None},
-    )
-    app.add_middleware(Gate, tokens, metrics)
-    for kind in (RaykbError, HTTPException, RequestValidationError):
-        app.add_exception_handler(kind, _refuse)
-    app.include_router(
-        _queries(follower, metrics),
-        dependencies=[Depends(HTTPBearer(auto_error=False))],  # For the page; the gate checks it.
-        responses={status: {"model": bodies.Refusal} for status in ("4XX", "503")},
-    )
-
-    @app.get("/readyz", tags=["health"])
-    async def ready() -> dict[str, str]:
-        """200 while every shard is loaded."""
-        with follower.lease() as view:
-            if not await view.fleet.is_whole():
-                raise UnavailableError("A shard or the encoder is not answering.")
-        return {"status": "ready"}
-
-    @app.get("/healthz", tags=["health"])
-    async def alive() -> dict[str, str]:
-        """200 while the process lives."""
-        return {"status": "alive"}
-
-    @app.get("/", include_in_schema=False)
-    async def home() -> RedirectResponse:
-        return RedirectResponse("docs")
-
-    return app
-
-
-async def _refuse(_: Request, error: Exception) -> JSONResponse:
-    if isinstance(error, HTTPException):
-        return refusal(error.status_code, error.detail)
-    if isinstance(error, RequestValidationError):
-        return refusal(400, bodies.explain(error.errors()))
-    return refusal(503 if isinstance(error, UnavailableError | StorageError) else 400, str(error))
-
-
-def _queries(follower: Follower, metrics: Metrics) -> APIRouter:
+def build(follower: Follower, metrics: Metrics, log: AnswerLog | None) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["queries"])
     asker = Answering(follower, metrics)
 
@@ -107,6 +58,8 @@ def _queries(follower: Follower, metrics: Metrics) -> APIRouter:
         reply = await asker.ask(answering.Request(records, ballot.k, ballot))
         if all(record.error for record in reply.records):
             raise RaykbError(f"{reply.records[0].location.uri}: {reply.records[0].error}")
+        if log:
+            await log.keep(reply.records, reply.answers, ballot)
         return await respond(reply, lambda: {"predictions": [a.to_dict() for a in reply.answers]})
 
     @routes.post("/search", response_model=bodies.Matches, openapi_extra=bodies.SEARCH)
@@ -120,10 +73,11 @@ def _queries(follower: Follower, metrics: Metrics) -> APIRouter:
         return await respond(reply, lambda: _matches(reply))
 
     @routes.get("/bank")
-    async def bank() -> dict[str, Any]:
+    async def bank(request: Request) -> dict[str, Any]:
         """The version that is served, its labels and encoder, and what each shard holds."""
         return follower.info() | {
-            "calibrated_at": asker.voters.version_of(follower.view, Ballot.of())
+            "calibrated_at": asker.voters.version_of(follower.view, Ballot.of()),
+            "editable": request.scope[MAY_EDIT] and follower.settings.at is None,
         }
 
     return routes

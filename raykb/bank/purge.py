@@ -1,0 +1,168 @@
+"""Erasing removed samples and old versions for good, while others read and write.
+
+The files of a killed writer look like those of a live one. So a purge lists the files first, and
+then commits a version: any writer that wrote a listed file loses its race against that commit, sees
+the purge mark, and writes again. Whatever was listed and is in no remaining version can then go.
+"""
+
+import bisect
+import datetime
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from raykb import storage
+from raykb.bank import commits, schema, versions
+from raykb.bank.commits import Command
+from raykb.bank.compaction import rewrite
+from raykb.bank.rows import RowIndex
+from raykb.bank.schema import Sample
+from raykb.bank.snapshot import ROW, Snapshot, file_of
+from raykb.bank.switch import STAGING
+from raykb.bank.writer import Change, Writer
+from raykb.errors import RaykbError, StorageError
+from raykb.progress import Progress, silent
+from raykb.results import Result
+
+_FOLDERS = ("data", "_deletions", "_transactions")
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+@dataclass(frozen=True)
+class Purged(Result):
+    version: int
+    erased: int  # Removed samples.
+    versions_dropped: int
+    versions_kept: int  # Earlier ones, which may still hold removed samples.
+    tags_dropped: list[str]
+
+
+def _duration(text: str) -> datetime.timedelta:
+    if not (found := re.fullmatch(r"([0-9]{1,4}) ?([smhdw])", text.strip().lower())):
+        raise RaykbError(f"--keep takes a time such as 30d, 12h or 2w, not {text!r}.")
+    return datetime.timedelta(**{_UNITS[found[2]]: int(found[1])})
+
+
+def purge(
+    bank: Snapshot, yes: bool, spare: str | None, dry_run: bool, progress: Progress = silent
+) -> Purged:
+    keep = None if spare is None else _duration(spare)
+    numbers, tags = versions.numbers(bank), versions.tags(bank)
+    # A tag on the current samples is as good on the purged version, so a server on it goes on.
+    current = versions.same_samples(bank)
+    moving = [name for name, number in tags.items() if number in current and keep is None]
+    dropping = [name for name in tags if name not in moving and keep is None]
+    recent = _recent(bank, numbers, keep)
+    kept = {*recent, *tags.values()} if keep is not None else set()
+    unerased = _unerased(bank)
+    result = Purged(bank.version, len(unerased), len(numbers) - len(kept), len(kept), dropping)
+    if dry_run:
+        return result
+    if not yes:
+        named = f" with the tags {', '.join(dropping)}" * bool(dropping)
+        raise RaykbError(
+            f"This would erase {result.erased:,} removed samples and {result.versions_dropped:,} "
+            f"old versions{named}, for good. To go ahead, repeat with --yes."
+        )
+
+    progress("Erasing")
+    Writer(bank.address, None, commits.TIDYING).change(unerased, _bare)
+    bank = _without_dead_rows(bank.latest(), progress)
+    for staged in _stagings(bank):
+        staged = _without_dead_rows(_without_strangers(staged, bank), progress)
+        _sweep(*_fence(staged, bank.address), before=None)
+    fence, files = _fence(bank, bank.address)
+    # Unless another writer came between: its work was never meant to go live under the tag.
+    if set(current).isdisjoint(versions.same_samples(fence.at(fence.version - 1))):
+        moving, dropping = [], dropping + moving
+    for name in moving:
+        versions.tag(fence, name)
+    for name in dropping:
+        versions.untag(fence, name)
+    _sweep(fence, files, before=min(recent, default=None))
+    return replace(result, version=fence.version, tags_dropped=dropping)
+
+
+def _recent(bank: Snapshot, numbers: list[int], keep: datetime.timedelta | None) -> list[int]:
+    if keep is None:
+        return []
+    since = datetime.datetime.now(datetime.UTC) - keep
+    first = bisect.bisect_left(numbers, since, key=lambda n: versions.time_of(bank.at(n)))
+    return numbers[first:]
+
+
+def _unerased(bank: Snapshot) -> list[str]:
+    """The removed samples of which more than the id is left."""
+    wanted = (pc.field("decision") == schema.REMOVED) & (pc.field("label") != "")
+    tables = (bank.read(notes, ["id", "label", "decision"]).filter(wanted) for notes in bank.notes)
+    return [id_ for table in tables for id_ in table["id"].to_pylist()]
+
+
+def _bare(stored: Mapping[str, Sample]) -> tuple[Change, None]:
+    removed = (id_ for id_, sample in stored.items() if sample.decision == schema.REMOVED)
+    return Change({id_: Sample(id_, "", (), schema.REMOVED) for id_ in removed}), None
+
+
+def _without_dead_rows(bank: Snapshot, progress: Progress) -> Snapshot:
+    """Rewrites the fragments whose files hold deleted rows, or the earlier values of notes."""
+    stained = [each for each in bank.fragments if each.deletion_file()] + bank.notes
+    files = {file_of(fragment, bank.dataset, "id") for fragment in stained}
+    while left := [
+        each for each in bank.dataset.get_fragments() if file_of(each, bank.dataset, "id") in files
+    ]:
+        progress("Rewriting", len(files) - len(left), len(files))
+        bank = (rewrite(bank, left[:1]) or bank).latest()
+    return bank
+
+
+def _stagings(bank: Snapshot) -> list[Snapshot]:
+    """The vectors of unfinished reindexes, which may be abandoned or still running."""
+    folder = f"{bank.address}/{STAGING}"
+    entries = storage.children(folder) if storage.find(folder) else []
+    return [staged for entry in entries if (staged := Snapshot.find(entry.address))]
+
+
+def _without_strangers(staged: Snapshot, bank: Snapshot) -> Snapshot:
+    index, notes = RowIndex(), [note.fragment_id for note in bank.notes]
+    while True:
+        updated, removed = [], []
+        for fragment in staged.fragments:
+            table = staged.read(fragment, ["id"])
+            rows, held = index.locate(bank, table["id"].to_pylist())
+            held[held] = ~np.isin(rows >> 32, notes)
+            if not held.any():
+                removed.append(fragment.fragment_id)
+            elif not held.all():
+                offsets = (table[ROW].to_numpy()[~held] & 0xFFFFFFFF).tolist()
+                updated.append(staged.io(functools.partial(fragment.delete_rows, offsets)))
+        changes = {"updated_fragments": updated, "removed_fragment_ids": removed}
+        if cleared := commits.update(staged, commits.TIDYING, **changes):
+            return cleared
+        staged = staged.latest()
+
+
+def _fence(dataset: Snapshot, bank: str) -> tuple[Snapshot, list[str]]:
+    """A new version, and the files that can be in use only if it or an earlier one says so."""
+    files = [f for folder in _FOLDERS for f in storage.files_under(f"{dataset.address}/{folder}")]
+    marked = {bank, dataset.address}
+    for address in marked:
+        commits.mark_purge(address)
+    while not (fence := commits.update(dataset.latest(), Command("purge"))):
+        pass
+    for address in marked:  # Again, for readers who began on an old version after the first.
+        commits.mark_purge(address)
+    return fence, files
+
+
+def _sweep(fence: Snapshot, files: list[str], before: int | None) -> None:
+    """Drops the untagged versions before that one, or else before the fence, and their files."""
+    first = before or fence.version
+    expire = functools.partial(fence.unshared().expire_versions, error_if_tagged_old_versions=False)
+    fence.io(lambda: expire(before_version=first))
+    if {n for n in versions.numbers(fence) if n < first} - set(versions.tags(fence).values()):
+        raise StorageError(f"Some old versions of {fence.address} are left. Repeat the purge.")
+    storage.delete_files(set(files) - commits.files_in_use(fence))

@@ -1,0 +1,81 @@
+"""Every answer that a server gives, as JSON Lines, for looking into a mistake later."""
+
+import asyncio
+import contextlib
+import datetime
+import functools
+import json
+import os
+import uuid
+from collections.abc import Sequence
+
+from raykb import storage
+from raykb.errors import RaykbError, StorageError
+from raykb.records import Record
+from raykb.vote.answer import Answer, Failure
+from raykb.vote.ballot import Ballot
+
+_UPLOAD_SECONDS = 10
+_MOST_WAITING = 2**16  # Lines.
+
+
+class AnswerLog:
+    """A local file is appended to before each reply. S3 gets a new file now and then."""
+
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._lines: list[str] = []
+        self._writing = asyncio.Lock()
+        if storage.is_s3(address):
+            self._uploading = asyncio.create_task(self._upload())
+
+    async def keep(
+        self, queries: Sequence[Record], answers: Sequence[Answer | Failure], ballot: Ballot
+    ) -> None:
+        """Raises if the answers can't be kept, so that none is given without a trace."""
+        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
+        asked = {"time": now, "vote": ballot.vote, "k": ballot.k}
+        lines = [
+            json.dumps(asked | {"query_id": query.id or None} | answer.to_dict()) + "\n"
+            for query, answer in zip(queries, answers, strict=True)
+        ]
+        if not storage.is_s3(self._address):
+            async with self._writing:
+                await asyncio.to_thread(_write, self._address, lines)
+        elif len(self._lines) > _MOST_WAITING:
+            raise StorageError(f"Can't keep answers in {self._address}.")
+        else:
+            self._lines += lines
+
+    async def flush(self) -> None:
+        async with self._writing:
+            if lines := self._lines.copy():
+                await asyncio.to_thread(_write, self._address, lines)
+                del self._lines[: len(lines)]
+
+    async def _upload(self) -> None:
+        while True:
+            await asyncio.sleep(_UPLOAD_SECONDS)
+            with contextlib.suppress(RaykbError):  # They wait for the next try.
+                await self.flush()
+
+
+def check(address: str) -> None:
+    """Raises unless the place can be written."""
+    storage.check_lasting(address)
+    _write(address, [])
+
+
+def _write(address: str, lines: list[str]) -> None:
+    def append() -> None:
+        path = os.path.join(address, "answers.jsonl") if os.path.isdir(address) else address
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "a", opener=functools.partial(os.open, mode=0o600)) as file:
+            file.writelines(lines)
+
+    if storage.is_s3(address):
+        name = f"{datetime.datetime.now(datetime.UTC):%Y-%m-%dT%H%M%S}-{uuid.uuid4().hex[:8]}"
+        with storage.replacing(f"{address}/{name}.jsonl") as file:
+            file.write_text("".join(lines))
+    else:
+        storage.patiently(address, append)

@@ -1,0 +1,72 @@
+"""The audit behind the review queue. It works through the served shards, a batch at a time."""
+
+import asyncio
+from typing import Any
+
+from raykb.analysis.audit import Auditor, Finding, worst_first
+from raykb.bank import schema
+from raykb.bank.rows import RowIndex
+from raykb.bank.snapshot import Snapshot
+from raykb.errors import RaykbError
+from raykb.records import Location, Record
+from raykb.serving.follower import Follower
+
+_BATCH = 256
+
+
+class Auditing:
+    def __init__(self, follower: Follower, index: RowIndex) -> None:
+        self._follower, self._index = follower, index
+        self._flagged: list[Finding] = []
+        self._checked = 0
+        self._state, self._error = "new", ""
+        self._running: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        if self._state != "running":
+            self._flagged, self._checked, self._state, self._error = [], 0, "running", ""
+            self._running = asyncio.create_task(self._run())
+
+    def stop(self) -> None:
+        if self._running and self._running.cancel():
+            self._state = "stopped"
+
+    def progress(self) -> dict[str, Any]:
+        samples = self._follower.view.labels.total()
+        counts = {"checked": min(self._checked, samples), "samples": samples}
+        return {"audit": self._state, "reason": self._error or None} | counts
+
+    async def waiting(self) -> list[Finding]:
+        """Looked up anew each time, so that any edit shortens the queue and any undo refills it."""
+        flagged, classes = sorted(self._flagged, key=worst_first), self._follower.view.labels
+
+        def unsettled(bank: Snapshot) -> list[Finding]:
+            stored = self._index.fetch(bank, [each.id for each in flagged]).values()
+            settled = schema.KEPT, schema.REMOVED
+            labels = {each.id: each.label for _, each in stored if each.decision not in settled}
+            return [e for e in flagged if labels.get(e.id) == e.label and e.suggested in classes]
+
+        return await self._follower.read(unsettled)
+
+    async def _run(self) -> None:
+        after = ""
+        try:
+            while after := await self._check_batch(after):
+                pass
+            self._state = "done"
+        except RaykbError as error:
+            self._state, self._error = "stopped", str(error)
+
+    async def _check_batch(self, after: str) -> str:
+        """The last id of the batch, or nothing at the end."""
+        with self._follower.lease() as view:
+            probes = await asyncio.to_thread(view.voter.corpus.probes, _BATCH, after)
+            if not probes:
+                return ""
+            samples = [
+                Record(Location("", p.uri, label=p.label), p.id, vector=p.vector) for p in probes
+            ]
+            findings = await asyncio.to_thread(Auditor(view.voter), samples)
+        self._flagged += (finding for finding in findings if finding.flagged)
+        self._checked += len(probes)
+        return probes[-1].id

@@ -1,0 +1,79 @@
+"""Routes about the bank's past."""
+
+import asyncio
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Response
+from pydantic import BaseModel, Field
+
+from raykb import limits
+from raykb.bank import versions
+from raykb.bank.editor import Edited, Editor
+from raykb.bank.purge import Purged, purge
+from raykb.bank.selection import Selection
+from raykb.bank.snapshot import Snapshot
+from raykb.serving.editing import Editing
+from raykb.serving.follower import Follower
+from raykb.serving.routes.samples import checked_id
+
+
+class Restoring(BaseModel):
+    ids: list[str] | None = Field(
+        None, min_length=1, max_length=limits.PAGE, description="Only these samples."
+    )
+
+
+class Tagging(BaseModel):
+    version: int
+
+
+class Purging(BaseModel):
+    yes: bool = False
+    keep: str | None = Field(
+        None, description="Spares tagged versions and, as in 30d, recent ones."
+    )
+
+
+def build(follower: Follower, editing: Editing) -> APIRouter:
+    routes = APIRouter(prefix="/v1", tags=["history"])
+
+    def find(version: versions.Version | None = None) -> Snapshot:
+        return versions.find(follower.view.bank.latest(), version)
+
+    @routes.get("/history")
+    async def history(
+        limit: Annotated[int, Query(ge=1, le=10 * limits.PAGE)] = 50,
+    ) -> dict[str, Any]:
+        """One entry for each command that changed the bank, the latest first."""
+        return {"history": await asyncio.to_thread(lambda: versions.history(find(), limit))}
+
+    @routes.post("/history/{version}/restore")
+    async def restore(
+        version: str, response: Response, body: Restoring | None = None, dry_run: bool = False
+    ) -> Edited:
+        """Makes an old version current, or puts some samples back as they were in it."""
+
+        def edit(editor: Editor) -> Edited:
+            if body and body.ids:
+                chosen = Selection.of(map(checked_id, body.ids), None, None)
+                return editor.restore(chosen, find(version), dry_run)
+            return editor.restore_all(find(version), dry_run)
+
+        return await editing.do(edit, response)
+
+    @routes.put("/tags/{name}")
+    async def tag(name: str, body: Tagging) -> dict[str, Any]:
+        """Names a version. A name that is in use moves."""
+        await asyncio.to_thread(lambda: versions.tag(find(body.version), name))
+        await follower.catch_up()
+        return {"tag": name, "version": body.version}
+
+    @routes.post("/purge")
+    async def erase(body: Purging, dry_run: bool = False) -> Purged:
+        """Erases removed samples and old versions for good."""
+        editing.check_open()
+        purged = await asyncio.to_thread(lambda: purge(find(), body.yes, body.keep, dry_run))
+        await follower.catch_up()
+        return purged
+
+    return routes
