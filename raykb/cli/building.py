@@ -15,7 +15,7 @@ def add(
     bank: options.BankPath,
     sources: Annotated[
         list[str],
-        Argument(metavar="SOURCE...", help="Class folders, manifests, tar shards or Parquet."),
+        Argument(metavar="SOURCE", help="Class folders, manifests, tar shards or Parquet."),
     ],
     encoder: Annotated[
         str | None, Option(help="The model of a new bank.  [default: clip-vit-b32]")

@@ -16,7 +16,7 @@ def eval(
     bank: options.BankPath,
     sources: Annotated[
         list[str] | None,
-        Argument(metavar="[SOURCE]...", help="Labelled test images.  [default: leave-one-out]"),
+        Argument(metavar="SOURCE", help="Labelled test images.  [default: leave-one-out]"),
     ] = None,
     k: options.K = None,
     vote: options.Vote = None,

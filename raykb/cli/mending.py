@@ -12,7 +12,7 @@ from raykb.errors import RaykbError
 if TYPE_CHECKING:
     from raykb.bank.editor import Edited
 
-Samples = Annotated[list[str] | None, Argument(metavar="[ID|URI]...", show_default=False)]
+Samples = Annotated[list[str] | None, Argument(metavar="ID|URI", show_default=False)]
 Label = Annotated[str | None, Option(help="The samples of this class.")]
 Where = Annotated[
     list[str] | None, Option(metavar="COLUMN=VALUE", help="The samples with this in their meta.")

@@ -40,7 +40,7 @@ def classify(
     bank: options.BankPath,
     sources: Annotated[
         list[str],
-        Argument(metavar="SOURCE...", help="Images, folders, manifests, tars or Parquet."),
+        Argument(metavar="SOURCE", help="Images, folders, manifests, tars or Parquet."),
     ],
     k: options.K = None,
     vote: options.Vote = None,

@@ -1,7 +1,7 @@
 // An image, its answer, and the samples behind it.
 
 import { announce, call, form, restore } from "./api.js";
-import { bar, empty, fill, h, labelForm, latestOnly } from "./dom.js";
+import { bar, empty, fill, fixed, h, labelForm, latestOnly } from "./dom.js";
 import { evidence, picture } from "./sample.js";
 
 const chooser = h("input", { type: "file", "aria-label": "Choose an image", onchange: () => take(chooser.files[0]) });
@@ -72,7 +72,7 @@ function scores(answer) {
   const line = ([label, score]) => [
     h("span", label),
     bar(score / best[0][1], label === answer.label ? "for" : "against"),
-    h("small", score.toFixed(2)),
+    h("small", fixed(score)),
   ];
   return h("div.scores", best.map(line));
 }

@@ -20,6 +20,7 @@ export function fill(element, ...children) {
 }
 
 export const number = (value) => value.toLocaleString("en");
+export const fixed = (value) => value.toFixed(2).replace("-0.00", "0.00");
 export const counted = (value, one, many = `${one}s`) => `${number(value)} ${value === 1 ? one : many}`;
 export const fileName = (uri) => uri.split("/").pop();
 

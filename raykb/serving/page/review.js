@@ -1,7 +1,7 @@
 // The audit's queue, worked by keyboard.
 
 import { bank, call, refresh, restore } from "./api.js";
-import { bar, counted, empty, fileName, fill, h, latestOnly, number, reporting, toast } from "./dom.js";
+import { bar, counted, empty, fileName, fill, fixed, h, latestOnly, number, reporting, toast } from "./dom.js";
 import { card, evidence, thumbnail } from "./sample.js";
 
 const AUDITED_UNASKED = 20000; // Samples. A larger audit takes the server's cores for minutes.
@@ -125,7 +125,7 @@ function finding({ id, uri, label, suggested, score, near_duplicates: twins }) {
       thumbnail(id),
       h(
         "div",
-        h("small", { title: uri }, `${fileName(uri)} · score ${score.toFixed(2)}`),
+        h("small", { title: uri }, `${fileName(uri)} · score ${fixed(score)}`),
         h(
           "div.labels",
           h("div", h("small", "Labelled"), h("h1.given", label)),

@@ -1,7 +1,7 @@
 // A stored sample: its picture, its card, and the dialog in which it is mended.
 
 import { announce, call, restore, send } from "./api.js";
-import { bar, dialog, fileName, h, labelForm } from "./dom.js";
+import { bar, dialog, fileName, fixed, h, labelForm } from "./dom.js";
 
 const PICTURES_KEPT = 500;
 const pictures = new Map();
@@ -45,7 +45,7 @@ export function evidence(answer, count = Infinity) {
   const neighbors = answer.neighbors.toSorted((a, b) => b.weight - a.weight).slice(0, count);
   const weighed = (each) => [
     bar(each.weight / neighbors[0].weight, each.label === answer.label ? "for" : "against"),
-    h("small.figures", h("span", `weight ${each.weight.toFixed(2)}`), h("span", `distance ${each.distance.toFixed(2)}`)),
+    h("small.figures", h("span", `weight ${fixed(each.weight)}`), h("span", `distance ${fixed(each.distance)}`)),
   ];
   return h("div.samples", neighbors.map((each) => card(each, weighed(each))));
 }
