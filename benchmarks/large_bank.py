@@ -3,21 +3,32 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import torch
 
-from raykb.vectors import for_storage, from_arrow, to_arrow
+from raykb.vectors import from_arrow, to_arrow
+
+
+def vectors_in(file):
+    return from_arrow(pq.read_table(file, columns=["vector"])["vector"]).astype(np.float32)
+
+
+def drawn_like(real, rows, seed=0):
+    """For each class in the Parquet file, draws from a Gaussian with its mean and covariance."""
+    labels, vectors = pq.read_table(real, columns=["label"])["label"].to_numpy(), vectors_in(real)
+    names, generator = np.unique(labels), torch.Generator().manual_seed(seed)
+    for name in names:
+        members = torch.from_numpy(vectors[labels == name])
+        spread = (members - members.mean(dim=0)) / (len(members) - 1) ** 0.5
+        mix = torch.randn(rows // len(names), len(members), generator=generator)
+        yield name, torch.nn.functional.normalize(members.mean(dim=0) + mix @ spread).half().numpy()
 
 
 def write_like(real, path, rows, seed=0):
-    """Draws from a Gaussian with each class's mean and covariance in the Parquet file `real`."""
-    table = pq.read_table(real)
-    labels, vectors = table["label"].to_numpy(), from_arrow(table["vector"]).astype(np.float32)
-    names, generator = np.unique(labels), np.random.default_rng(seed)
-    schema = pa.schema({"path": pa.string(), "label": pa.string(), "vector": table["vector"].type})
-    with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
-        for name in names:
-            members, count = vectors[labels == name], rows // len(names)
-            spread = (members - members.mean(axis=0)) / np.sqrt(len(members) - 1)
-            mix = generator.standard_normal((count, len(members)), np.float32)
-            drawn = to_arrow(for_storage(members.mean(axis=0) + mix @ spread))
-            paths = [f"drawn-{seed}/{name}/{number:08}.jpg" for number in range(count)]
-            writer.write_table(pa.table([paths, [name] * count, drawn], schema=schema))
+    kind = pq.read_schema(real).field("vector").type
+    schema = pa.schema({"path": pa.string(), "label": pa.string(), "vector": kind})
+    with pq.ParquetWriter(path, schema, use_dictionary=False, compression="none") as writer:
+        for name, drawn in drawn_like(real, rows, seed):
+            paths = [f"drawn-{seed}/{name}/{number:08}.jpg" for number in range(len(drawn))]
+            writer.write_table(
+                pa.table([paths, [name] * len(drawn), to_arrow(drawn)], schema=schema)
+            )

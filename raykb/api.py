@@ -1,6 +1,7 @@
 """`Bank`: one method for each command."""
 
 import contextlib
+import dataclasses
 import os
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -18,6 +19,7 @@ from raykb.analysis.report import reporting
 from raykb.bank import versions
 from raykb.bank.editor import Edited, Editor
 from raykb.bank.export import export
+from raykb.bank.index import Setting, effort_for
 from raykb.bank.purge import Purged, purge
 from raykb.bank.selection import Selection
 from raykb.bank.snapshot import Snapshot
@@ -25,6 +27,7 @@ from raykb.bank.tally import Tally
 from raykb.bank.versions import Entry, Version
 from raykb.errors import RaykbError
 from raykb.images import Fit
+from raykb.pipelines import indexing
 from raykb.pipelines.add import Adding, add
 from raykb.pipelines.chunks import COMMIT_SECONDS
 from raykb.pipelines.classify import Queries, Query, Voting, classifying, judging
@@ -106,6 +109,7 @@ class Bank:
         class_names: PathLike | None = None,
         prompts: PathLike | None = None,
         shards: int | None = None,
+        exact: bool = False,
         at: Version | None = None,
         out: PathLike | None = None,
         report: PathLike | None = None,
@@ -115,7 +119,9 @@ class Bank:
 
         Queries are paths to images or sources, image bytes, PIL images, or an array of vectors.
         """
-        voting = Voting(Ballot.of(vote, k, evidence), Wording.read(class_names, prompts), shards)
+        voting = Voting(
+            Ballot.of(vote, k, evidence), Wording.read(class_names, prompts), shards, exact=exact
+        )
         bank = self._open(at)
         given = queries if isinstance(queries, np.ndarray) else _listed(queries)
         listed = Queries.of(given, Reading(labelled=False, path_column=path_column), bank)
@@ -142,6 +148,7 @@ class Bank:
         prompts: PathLike | None = None,
         group_by: str | None = None,
         shards: int | None = None,
+        exact: bool = False,
         at: Version | None = None,
         report: PathLike | None = None,
         label: str | None = None,
@@ -151,7 +158,9 @@ class Bank:
         label_column: str | None = None,
     ) -> Evaluation:
         """Scores the bank on a labelled source, or each of its samples on the others."""
-        voting = Voting(Ballot.of(vote, k), Wording.read(class_names, prompts), shards, group_by)
+        voting = Voting(
+            Ballot.of(vote, k), Wording.read(class_names, prompts), shards, group_by, exact
+        )
         bank = self._open(at)
         if not source:
             queries = Queries.of_samples(bank, group_by, bool(report))
@@ -187,16 +196,18 @@ class Bank:
         shards: int | None = None,
         at: Version | None = None,
     ) -> Neighbors:
-        """The k nearest samples to each vector, found in this process. Every search is exact."""
+        """The k nearest samples to each vector, found in this process."""
         limits.check_k(k)
         limits.check_positive(shards=shards)
         bank = self._open(at)
         queries = vector_math.as_queries(vectors, bank.fingerprint.dimension)
-        return self._engines.local.corpus(bank, shards).search(queries, k)
+        corpus = self._engines.local.corpus(bank, shards)
+        return dataclasses.replace(corpus, effort=effort_for(bank, exact)).search(queries, k)
 
     def info(self, *, at: Version | None = None) -> dict[str, Any]:
-        """The version, the number of samples in all and by label, and the encoder."""
-        return self._open(at).info()
+        """The version, the number of samples in all and by label, the encoder and the index."""
+        bank = self._open(at)
+        return bank.info() | {"index": (setting := Setting.of(bank)) and vars(setting)}
 
     def export(self, file: PathLike, *, at: Version | None = None) -> dict[str, Any]:
         """Writes ids, uris, labels, meta and vectors to a Parquet file."""
@@ -229,6 +240,7 @@ class Bank:
         out: PathLike | None = None,
         *,
         all: bool = False,
+        exact: bool = False,
         shards: int | None = None,
         at: Version | None = None,
     ) -> Audited:
@@ -240,7 +252,7 @@ class Bank:
             if out:
                 self._check_spare(address := storage.resolve(out))
                 file = stack.enter_context(storage.replacing(address))
-            job = judging(bank, samples, shards, False, self._engines, self._progress)
+            job = judging(bank, samples, shards, exact, False, self._engines, self._progress)
             corpus, run = stack.enter_context(job)
             audited = gather(run(Auditor(Voter.of(corpus, BALLOT)), "Auditing"), bank, all)
             if out:
@@ -291,10 +303,20 @@ class Bank:
         """Erases removed samples and old versions for good. `keep` is a time such as "30d"."""
         return purge(self._open(), yes, keep, dry_run, self._progress)
 
+    def index(
+        self, *, recall: float = indexing.RECALL, shards: int | None = None, drop: bool = False
+    ) -> indexing.Indexed:
+        """Builds the approximate index, tuned to find that share of the true neighbors."""
+        limits.check_positive(shards=shards)
+        if drop:
+            return indexing.drop(self._open())
+        return indexing.index(self._open(), recall, shards, self._engines, self._progress)
+
     def reindex(
         self,
         encoder: str,
         *,
+        precision: str | None = None,
         fit: Fit | None = None,
         drop_missing: bool = False,
         commit_every: float = COMMIT_SECONDS,
@@ -302,7 +324,7 @@ class Bank:
         """Encodes every original with another encoder, then switches in one commit. Resumes."""
         bank = self._open()
         return reindex(
-            bank, encoder, fit, drop_missing, commit_every, self._engines, self._progress
+            bank, encoder, precision, fit, drop_missing, commit_every, self._engines, self._progress
         )
 
     def serve(

@@ -28,7 +28,8 @@ Image.MAX_IMAGE_PIXELS = limits.PIXELS
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def decode(data: bytes) -> Image.Image:
+def decode(data: bytes, draft: int = 0) -> Image.Image:
+    """With `draft`, a large JPEG comes at a fraction of its size, with sides at least that long."""
     limits.check_file_size(len(data))
     if not data:
         raise UnusableError("the file is empty")
@@ -36,6 +37,8 @@ def decode(data: bytes) -> Image.Image:
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
         if image.width * image.height > limits.PIXELS:
             raise Image.DecompressionBombError
+        if draft and image.format in ("JPEG", "MPO"):
+            image.draft(None, (draft, draft))
         ImageOps.exif_transpose(image, in_place=True)
         return _as_rgb(image)
     except Image.DecompressionBombError:
@@ -59,7 +62,8 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image.convert("RGB")
+    image.load()
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def _as_8_bit(image: Image.Image) -> Image.Image:

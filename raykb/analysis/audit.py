@@ -17,7 +17,8 @@ from raykb.vote.verdicts import Verdict
 from raykb.vote.voter import Voter
 
 BALLOT = replace(Ballot.of(), auditing=True)
-_WORTH_A_LOOK = 0.2  # Chosen on simulated mistakes. docs/accuracy.md has the method.
+# Chosen on simulated mistakes. docs/accuracy.md has the method.
+_WORTH_A_LOOK, _ALLOWANCE = 0.2, 0.4
 _TWINS_NAMED = 5
 
 
@@ -74,8 +75,11 @@ class Auditor:
         others = copies[copies.labels != label]
         twins = tuple(map(Twin, others.ids.tolist(), others.uris, others.labels))[:_TWINS_NAMED]
         # Nothing could speak for the only picture of a class, so that is no reason to doubt it.
-        has_kin = self.voter.moments.counts[label] > 1 + len(copies) - len(others)
-        flagged = score > 0 if twins else has_kin and score > _WORTH_A_LOOK
+        sizes = self.voter.moments.counts
+        has_kin = sizes[label] > 1 + len(copies) - len(others)
+        # And a small class has few to speak for it, so the case against it must be stronger.
+        enough = _WORTH_A_LOOK * max(1, sizes[rival] / sizes[label]) ** _ALLOWANCE
+        flagged = score > 0 if twins else has_kin and score > enough
         suggested = rival if score > 0 and scores[rival] > 0 else label
         return Finding(sample.id, uri, label, suggested, round(score, 4), flagged, twins)
 

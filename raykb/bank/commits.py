@@ -104,7 +104,7 @@ def commit(base: Snapshot, command: Command, operation: Any) -> Snapshot | None:
         except CommitConflictError:
             time.sleep(random.uniform(0, 0.05))
             return None
-        return Snapshot(base.address, dataset)
+        return base.followed_by(dataset)
 
     return base.io(attempt)
 

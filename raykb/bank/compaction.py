@@ -5,9 +5,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import lance
+import numpy as np
 from lance.fragment import write_fragments
 
+from raykb import vectors
 from raykb.bank import commits, schema
+from raykb.bank.index import LEAST_ROWS, Index
 from raykb.bank.schema import FRAGMENT_ROWS
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import StorageError
@@ -48,6 +51,8 @@ def rewrite(base: Snapshot, group: Sequence[lance.LanceFragment]) -> Snapshot | 
     """Copies the live rows of those fragments into new files. None if they changed meanwhile."""
     are_notes = group[0].fragment_id in {each.fragment_id for each in base.notes}
 
+    index = Index.of(base)
+
     def write() -> list[lance.FragmentMetadata]:
         rows = base.dataset.scanner(
             columns=schema.FACTS.names if are_notes else None,
@@ -56,7 +61,12 @@ def rewrite(base: Snapshot, group: Sequence[lance.LanceFragment]) -> Snapshot | 
             batch_readahead=1,
             fragment_readahead=1,
         )
-        return list(write_fragments(rows.to_reader(), base.dataset))
+        copies = list(write_fragments(rows.to_reader(), base.dataset))
+        if index and not are_notes and sum(each.physical_rows for each in copies) >= LEAST_ROWS:
+            tables = (base.read(each, [base.vector.name]) for each in group)
+            codes = [index.quantiser.encode(vectors.from_arrow(table[0])) for table in tables]
+            index.store(copies, np.concatenate(codes))
+        return copies
 
     mark, numbers = commits.purge_mark(base.address), [each.fragment_id for each in group]
     try:
@@ -77,5 +87,5 @@ def rewrite(base: Snapshot, group: Sequence[lance.LanceFragment]) -> Snapshot | 
 
 def _still_has(latest: Snapshot, base: Snapshot, group: Sequence[lance.LanceFragment]) -> bool:
     now = {each.fragment_id: each.metadata.to_json() for each in latest.dataset.get_fragments()}
-    same_columns = latest.dataset.schema == base.dataset.schema
-    return same_columns and all(now.get(f.fragment_id) == f.metadata.to_json() for f in group)
+    alike = (latest.dataset.schema, Index.of(latest)) == (base.dataset.schema, Index.of(base))
+    return alike and all(now.get(f.fragment_id) == f.metadata.to_json() for f in group)

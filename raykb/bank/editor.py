@@ -59,8 +59,8 @@ class Editor:
                 return Change()
             renames = {old: old} | schema.renames_in(stored)
             renames = {given: to if now == old else now for given, now in renames.items()}
-            note = schema.renames_note(
-                {given: now for given, now in renames.items() if given != now}
+            note = schema.setting(
+                schema.RENAMES_ID, {given: now for given, now in renames.items() if given != now}
             )
             return _change([note, *(renamed(stored[id_]) for id_ in ids)], f"rename {old} to {to}")
 
@@ -108,7 +108,7 @@ class Editor:
         rows = self.index.fetch(past, ids)
 
         def decide(stored: Stored) -> tuple[Change, list[Skipped]]:
-            _check_known(ids, {*rows, *stored} - {schema.RENAMES_ID})
+            _check_known(ids, {*rows, *stored} - {*schema.SETTING_IDS})
             change = Change({id_: rows[id_][1] if id_ in rows else None for id_ in ids})
             lacking = [
                 row
@@ -154,7 +154,7 @@ class Editor:
         def counting(stored: Stored) -> tuple[Change, tuple[int, list[Skipped]]]:
             change, skipped = decide(stored)
             changed = {id_ for id_, after in change.samples.items() if stored.get(id_) != after}
-            return change, (len(changed - {schema.RENAMES_ID}), skipped)
+            return change, (len(changed - {*schema.SETTING_IDS}), skipped)
 
         command = Command("edit")
         writer = Writer(self._address, fingerprint, command, dry_run, self.index, self._compacts)
@@ -175,7 +175,7 @@ def _check_known(ids: Collection[str], known: Collection[str]) -> None:
 
 
 def _present(ids: Collection[str], stored: Stored) -> list[Sample]:
-    _check_known(ids, stored.keys() - {schema.RENAMES_ID})
+    _check_known(ids, stored.keys() - {*schema.SETTING_IDS})
     if removed := [id_ for id_ in ids if stored[id_].is_note]:
         raise NotFoundError(
             f"{listed(removed)} was removed, so nothing was changed. See: raykb restore --help"

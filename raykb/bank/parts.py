@@ -4,6 +4,7 @@ import zlib
 from collections import Counter
 from typing import NamedTuple
 
+from raykb.bank.index import Setting
 from raykb.bank.snapshot import Snapshot, shown
 
 _MOST_SLICES = 64  # Of a fragment, so that reads stay large however many shards there are.
@@ -40,5 +41,7 @@ def bytes_in_memory(snapshot: Snapshot) -> int:
         size = sum(column.combine_chunks().nbytes for column in (table["label"], *shown(table)))
         text += size / len(table) * fragment.metadata.physical_rows
         sampled += fragment.metadata.physical_rows
-    fixed = 2 * snapshot.fingerprint.dimension + 56  # The vector, its scale, the id and the row.
+    fixed = 2 * snapshot.fingerprint.dimension + 64  # The vector, its length, the id and the row.
+    if Setting.of(snapshot):
+        fixed += min(128, snapshot.fingerprint.dimension * 3 // 16) + 8
     return round(sum(rows) * (fixed + text / max(1, sampled)))

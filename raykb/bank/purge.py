@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from raykb import storage
-from raykb.bank import commits, schema, versions
+from raykb.bank import commits, index, schema, versions
 from raykb.bank.commits import Command
 from raykb.bank.compaction import rewrite
 from raykb.bank.rows import RowIndex
@@ -28,7 +28,7 @@ from raykb.errors import RaykbError, StorageError
 from raykb.progress import Progress, silent
 from raykb.results import Result
 
-_FOLDERS = ("data", "_deletions", "_transactions")
+_FOLDERS = ("data", "_deletions", "_transactions", index.FOLDER)
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
@@ -127,12 +127,12 @@ def _stagings(bank: Snapshot) -> list[Snapshot]:
 
 
 def _without_strangers(staged: Snapshot, bank: Snapshot) -> Snapshot:
-    index, notes = RowIndex(), [note.fragment_id for note in bank.notes]
+    known, notes = RowIndex(), [note.fragment_id for note in bank.notes]
     while True:
         updated, removed = [], []
         for fragment in staged.fragments:
             table = staged.read(fragment, ["id"])
-            rows, held = index.locate(bank, table["id"].to_pylist())
+            rows, held = known.locate(bank, table["id"].to_pylist())
             held[held] = ~np.isin(rows >> 32, notes)
             if not held.any():
                 removed.append(fragment.fragment_id)
@@ -165,4 +165,7 @@ def _sweep(fence: Snapshot, files: list[str], before: int | None) -> None:
     fence.io(lambda: expire(before_version=first))
     if {n for n in versions.numbers(fence) if n < first} - set(versions.tags(fence).values()):
         raise StorageError(f"Some old versions of {fence.address} are left. Repeat the purge.")
-    storage.delete_files(set(files) - commits.files_in_use(fence))
+    used = commits.files_in_use(fence)
+    if any(file.startswith(f"{fence.address}/{index.FOLDER}/") for file in files):
+        used |= index.files_in_use(map(fence.at, versions.numbers(fence)), used)
+    storage.delete_files(set(files) - used)

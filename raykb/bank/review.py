@@ -52,7 +52,7 @@ def _is_done(decision: Decision, sample: Sample) -> bool:
 
 
 def _obstacle(decision: Decision, sample: Sample | None) -> str | None:
-    if not sample or sample.decision == schema.RENAMES:
+    if not sample or sample.decision == schema.SETTING:
         return "no sample has this id"
     if sample.is_note:
         return "removed since the audit"

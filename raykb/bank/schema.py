@@ -20,8 +20,9 @@ FRAGMENT_ROWS = 65_536
 
 # What a person may have decided about a sample. Sources can't move the label of such a sample.
 RELABELLED, KEPT, UPLOADED, REMOVED = "relabelled", "kept", "uploaded", "removed"
-# The id and decision of the one row that lists the renamed classes.
-RENAMES_ID, RENAMES = "0" * 32, "renames"
+# Rows with this in place of a decision are no samples. Their label is JSON.
+SETTING = "setting"
+RENAMES_ID, INDEX_ID = SETTING_IDS = f"{0:032x}", f"{1:032x}"
 
 ID = pa.field("id", pa.string(), False, {"lance-schema:unenforced-primary-key": "true"})
 LOCATIONS = pa.list_(pa.struct([(name, pa.string()) for name in Location._fields]))
@@ -48,7 +49,7 @@ class Sample:
     @property
     def is_note(self) -> bool:
         """Such a row has facts but no content, and lives in a fragment that readers pass over."""
-        return self.decision in (REMOVED, RENAMES)
+        return self.decision in (REMOVED, SETTING)
 
     def removed(self) -> "Sample":
         return Sample(self.id, self.label, self.locations, REMOVED)
@@ -59,8 +60,8 @@ def renames_in(stored: Mapping[str, Sample]) -> dict[str, str]:
     return json.loads(stored[RENAMES_ID].label) if RENAMES_ID in stored else {}
 
 
-def renames_note(renames: Mapping[str, str]) -> Sample:
-    return Sample(RENAMES_ID, json.dumps(renames, ensure_ascii=False, sort_keys=True), (), RENAMES)
+def setting(id_: str, values: Mapping[str, object]) -> Sample:
+    return Sample(id_, json.dumps(values, ensure_ascii=False, sort_keys=True), (), SETTING)
 
 
 @dataclass(frozen=True, slots=True)

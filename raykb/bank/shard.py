@@ -1,9 +1,10 @@
 """One part of a bank in memory, following the bank from version to version."""
 
+import functools
 import threading
 import time
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import lance
 import numpy as np
@@ -11,11 +12,16 @@ import pyarrow as pa
 import torch
 
 from raykb import vectors
+from raykb.bank.index import LEAST_ROWS, Index, effort_for
 from raykb.bank.parts import Holding, Part
 from raykb.bank.snapshot import ROW, Snapshot, file_of, shown
-from raykb.search import exact
+from raykb.search.blocks import Block, Matrix, device_for
 from raykb.search.contents import Contents
-from raykb.search.corpus import Scope
+from raykb.search.corpus import Effort, Scope
+
+if TYPE_CHECKING:  # FAISS is loaded only for a bank with an index.
+    from raykb.bank.segments import Segments
+    from raykb.search.approximate import Indexed
 
 # Queries and a calibration may be on earlier ones. Versions share all that did not change.
 _VERSIONS_KEPT = 4
@@ -29,7 +35,8 @@ class _Slice:
     files: dict[str, str]
     deletions: str | None
     matrix_rows: np.ndarray
-    block: exact.Block
+    block: Block
+    has_codes: bool  # If the bank has an index.
 
 
 class _Version(NamedTuple):
@@ -47,6 +54,7 @@ class Shard:
         self._used: dict[int, float] = {}
         self._narrowed: tuple[Scope, Contents] | None = None
         self._loading = threading.Lock()
+        self._segments: Segments | None = None
         self._bytes_read = 0
 
     def ask(self, scope: Scope, method: str, *arguments: Any) -> Any:
@@ -58,11 +66,19 @@ class Shard:
             contents = last[1]
         return getattr(contents, method)(*arguments)
 
-    def load(self, version: int) -> Holding:
+    def load(self, version: int, effort: Effort | None = None) -> Holding:
         """Makes a version ready for queries."""
         contents = self._contents(version)
         size = sum(block.nbytes for block in contents.blocks)
+        if effort:
+            size += sum(part.segment.nbytes for part in contents.indexed(effort.index_name))
         return Holding(contents.moments().counts, size, self._bytes_read)
+
+    def warm_up(self, bank: Snapshot) -> None:
+        """Compiles the kernels for one query and for a batch, so that no request waits for that."""
+        for count in (1, 8):
+            queries = np.ones((count, bank.fingerprint.dimension), np.float32)
+            self._contents(bank.version).search(queries, 1, effort_for(bank))
 
     def _contents(self, version: int) -> Contents:
         held = self._versions.get(version)
@@ -84,11 +100,23 @@ class Shard:
         }
         self._bytes_read += snapshot.dataset.io_stats_incremental().read_bytes
         blocks = [each.block for each in slices.values()]
-        version = _Version(slices, Contents(blocks, snapshot.fingerprint.dimension, earlier))
+        indexed = functools.partial(self._indexed, list(slices.values()), snapshot.vector.name)
+        version = _Version(
+            slices, Contents(blocks, snapshot.fingerprint.dimension, earlier, indexed)
+        )
         recent = sorted(self._versions, key=lambda n: self._used.get(n, 0))[1 - _VERSIONS_KEPT :]
         self._used = {n: self._used.get(n, 0) for n in recent}
         self._versions = {n: self._versions[n] for n in recent} | {number: version}
         return version
+
+    def _indexed(self, slices: list[_Slice], vector: str, name: str) -> list["Indexed"]:
+        from raykb.bank.segments import Coded, Segments
+
+        if not (segments := self._segments) or segments.index.name != name:
+            segments = self._segments = Segments(Index(self._snapshot.address, name))
+        # A GPU searches exactly in less time than a CPU takes with the index.
+        coded = (e for e in slices if e.has_codes and not e.block.matrix.vectors.is_cuda)
+        return segments.covering([Coded(e.block, e.files[vector], e.matrix_rows) for e in coded])
 
     def _read_slice(
         self, snapshot: Snapshot, fragment: lance.LanceFragment, held: _Slice | None
@@ -131,10 +159,13 @@ class Shard:
         if held and vector not in stale:
             matrix, matrix_rows = held.block.matrix, held.matrix_rows
         else:
-            matrix = exact.Matrix.of(_read_vectors(snapshot, fragment, start, stop))
+            stored = _read_vectors(snapshot, fragment, start, stop)
+            matrix = Matrix.of(stored, device_for(stored.nbytes))
             matrix_rows = samples["row"].to_numpy()
-        block = exact.Block(matrix, matrix_rows.searchsorted(rows), pa.record_batch(samples))
-        return _Slice(files, deletions, matrix_rows, block)
+        block = Block(matrix, matrix_rows.searchsorted(rows), pa.record_batch(samples))
+        return _Slice(
+            files, deletions, matrix_rows, block, fragment.metadata.physical_rows >= LEAST_ROWS
+        )
 
 
 def _read_vectors(

@@ -51,6 +51,7 @@ class Snapshot:
         self.version: int = dataset.version
         self.vector: pa.Field = dataset.schema.field(-1)
         self.fingerprint = Fingerprint.from_json(self.vector.metadata[FINGERPRINT_KEY])
+        self._settings_in: dict[str, list[schema.Sample]] = {}
 
     @classmethod
     def find(cls, address: str) -> "Snapshot | None":
@@ -85,7 +86,12 @@ class Snapshot:
     def at(self, version: int) -> "Snapshot":
         if version == self.version:
             return self
-        return Snapshot(self.address, self.io(lambda: self.dataset.checkout_version(version)))
+        return self.followed_by(self.io(lambda: self.dataset.checkout_version(version)))
+
+    def followed_by(self, dataset: lance.LanceDataset) -> "Snapshot":
+        other = Snapshot(self.address, dataset)
+        other._settings_in = dict(self._settings_in)
+        return other
 
     def latest(self) -> "Snapshot":
         return self.at(self.io(lambda: self.dataset.latest_version))
@@ -111,10 +117,21 @@ class Snapshot:
         field = self.dataset.lance_schema.field(self.vector.name).id()
         return any(field in file.fields for file in fragment.metadata.files)
 
+    @functools.cached_property
+    def settings(self) -> dict[str, schema.Sample]:
+        """By id. Only the notes that an earlier version did not have are read."""
+        found = {}
+        for note in self.notes:
+            if (key := repr(note.metadata)) not in self._settings_in:
+                table = self.read(note, schema.FACTS.names)
+                wanted = table.filter(pc.field("decision") == schema.SETTING)
+                self._settings_in[key] = schema.samples_of(wanted) if len(wanted) else []
+            found[key] = self._settings_in[key]
+        self._settings_in = found
+        return {row.id: row for rows in found.values() for row in rows}
+
     def renames(self) -> dict[str, str]:
-        wanted = pc.field("id") == schema.RENAMES_ID
-        tables = (self.read(each, schema.FACTS.names).filter(wanted) for each in self.notes)
-        return schema.renames_in({s.id: s for table in tables for s in schema.samples_of(table)})
+        return schema.renames_in(self.settings)
 
     def count(self) -> int:
         return sum(fragment.metadata.num_rows for fragment in self.fragments)

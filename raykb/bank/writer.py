@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 
 from lance.fragment import write_fragments
 
+from raykb import vectors
 from raykb.bank import commits, schema
 from raykb.bank.commits import Command
 from raykb.bank.compaction import compact
+from raykb.bank.index import LEAST_ROWS, Index
 from raykb.bank.rows import RowIndex
 from raykb.bank.schema import Content, Sample
 from raykb.bank.snapshot import Snapshot
@@ -46,7 +48,7 @@ class Writer:
         fingerprint: Fingerprint | None,
         command: Command,
         dry_run: bool = False,
-        index: RowIndex | None = None,
+        rows: RowIndex | None = None,
         compacts: bool = True,
     ) -> None:
         self.snapshot = Snapshot.find(address)
@@ -54,7 +56,7 @@ class Writer:
         self._address = address
         self._fingerprint = fingerprint
         self._command = command
-        self._index = index or RowIndex()
+        self._rows = rows or RowIndex()
         self._compacts = compacts
         self._pretended: dict[str, Sample | None] | None = {} if dry_run else None
 
@@ -95,7 +97,7 @@ class Writer:
         if self._fingerprint not in (None, self.snapshot.fingerprint):
             raise OutdatedError
         wanted = ids(self.snapshot) if callable(ids) else ids
-        return wanted, self._index.fetch(self.snapshot, wanted)
+        return wanted, self._rows.fetch(self.snapshot, wanted)
 
     @staticmethod
     def _pretend(
@@ -121,11 +123,16 @@ class Writer:
         ]
         # Only a sample that was stored already can be decided differently on a second try.
         key = tuple(repr(sample) if sample.id in stored else sample.id for sample, _ in new)
+        index = Index.of(base) if len(new) >= LEAST_ROWS else None
+        key += (index.name,) if index else ()
         if new and key not in written:
             table = schema.rows_table(new, base.vector)
             written[key] = base.io(
                 lambda: write_fragments(table, base.dataset, max_rows_per_file=schema.FRAGMENT_ROWS)
             )
+            if index:
+                stored_vectors = vectors.from_arrow(table[base.vector.name])
+                index.store(written[key], index.quantiser.encode(stored_vectors))
 
         notes = {
             id_: after

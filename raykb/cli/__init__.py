@@ -40,6 +40,7 @@ for command in (
     versions.restore,
     versions.tag,
     versions.purge,
+    building.index,
     building.reindex,
     querying.serve,
 ):

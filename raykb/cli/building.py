@@ -20,7 +20,7 @@ def add(
     encoder: Annotated[
         str | None, Option(help="The model of a new bank.  [default: clip-vit-b32]")
     ] = None,
-    precision: Annotated[str | None, Option(metavar="float", help="Of a new bank.")] = None,
+    precision: options.Precision = None,
     fit: options.Fit = None,
     label: options.Label = None,
     label_depth: options.LabelDepth = None,
@@ -82,9 +82,11 @@ def info(bank: options.BankPath, at: options.At = None, json: options.Json = Fal
     found = raykb.Bank(bank).info(at=at)
     if json:
         return printing.as_json(found)
+    remarks = ", fast" * (found["fingerprint"]["precision"] == "fast")
+    remarks += ", indexed" * bool(found["index"])
     print(
         f"Version {found['version']}: {found['samples']:,} samples in {len(found['labels']):,} "
-        f"classes, encoder {found['encoder']}.\n"
+        f"classes, encoder {found['encoder']}{remarks}.\n"
     )
     _print_labels(found["labels"], "Samples")
 
@@ -102,9 +104,35 @@ def export(
     print("Wrote {samples:,} samples of version {version} to {file}".format(**written))
 
 
+def index(
+    bank: options.BankPath,
+    recall: Annotated[float, Option(help="The share of the true neighbors to find.")] = 0.97,
+    drop: Annotated[bool, Option("--drop", help="Go back to exact search.")] = False,
+    shards: options.Shards = None,
+    engine: options.Engine = "auto",
+    address: options.Address = None,
+    json: options.Json = False,
+) -> None:
+    """Build the approximate index, which then follows every add and edit."""
+    with printing.progress() as progress:
+        opened = raykb.Bank(bank, engine=engine, ray_address=address, progress=progress)
+        done = opened.index(recall=recall, shards=shards, drop=drop)
+    if json:
+        return printing.as_json(done.to_dict())
+    if done.indexed:
+        print(
+            f"Version {done.version}: {done.indexed:,} of {done.samples:,} samples are indexed. "
+            f"Search finds {done.recall:.1%} of the true neighbors."
+        )
+    else:
+        why = "" if drop else ": the bank is too small to need one"
+        print(f"Version {done.version} has no index{why}.")
+
+
 def reindex(
     bank: options.BankPath,
     encoder: Annotated[str, Option(help="The model to switch to.")],
+    precision: options.Precision = None,
     fit: options.Fit = None,
     drop_missing: Annotated[
         bool, Option("--drop-missing", help="Drop samples whose original is missing or changed.")
@@ -118,7 +146,11 @@ def reindex(
     try:
         with printing.progress() as progress:
             done = raykb.Bank(bank, engine=engine, ray_address=address, progress=progress).reindex(
-                encoder, fit=cast(Any, fit), drop_missing=drop_missing, commit_every=commit_every
+                encoder,
+                precision=precision,
+                fit=cast(Any, fit),
+                drop_missing=drop_missing,
+                commit_every=commit_every,
             )
     except MissingOriginalsError as error:
         if json:

@@ -82,6 +82,7 @@ def audit(
     ] = None,
     all: Annotated[bool, Option("--all", help="List every sample, not only the flagged.")] = False,
     shards: options.Shards = None,
+    exact: options.Exact = False,
     at: options.At = None,
     engine: options.Engine = "auto",
     address: options.Address = None,
@@ -90,7 +91,7 @@ def audit(
     """Find the labels that are probably wrong, the worst first."""
     with printing.progress() as progress:
         opened = raykb.Bank(bank, engine=engine, ray_address=address, progress=progress)
-        audited = opened.audit(out, all=all, shards=shards, at=at)
+        audited = opened.audit(out, all=all, shards=shards, exact=exact, at=at)
     if json:
         counts = {name: getattr(audited, name) for name in ("version", "samples", "flagged")}
         return printing.as_json(counts | {"file": out} if out else audited.to_dict())

@@ -34,6 +34,10 @@ At = Annotated[
     str | None, Option(metavar="VERSION|TAG", help="Use that version.  [default: the latest]")
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="Count, but write nothing.")]
+Exact = Annotated[bool, Option("--exact", help="Ignore the bank's index.")]
+Precision = Annotated[
+    str | None, Option(metavar="float|fast", help="Of the encoder; float for a new bank.")
+]
 Report = Annotated[
     str | None, Option(metavar="FILE.html", help="Write a page of queries beside their neighbors.")
 ]

@@ -50,6 +50,7 @@ def classify(
     class_names: options.ClassNames = None,
     prompts: options.Prompts = None,
     shards: options.Shards = None,
+    exact: options.Exact = False,
     at: options.At = None,
     out: Annotated[
         str | None, Option(metavar="FILE", help="Write answers to .parquet, .csv or .jsonl.")
@@ -72,6 +73,7 @@ def classify(
             class_names=class_names,
             prompts=prompts,
             shards=shards,
+            exact=exact,
             at=at,
             out=out,
             report=report,

@@ -1,15 +1,18 @@
 """Frozen models that turn pictures into vectors."""
 
+import dataclasses
 import shutil
 import sys
 from typing import Protocol
 
 import numpy as np
 
-from raykb.encoders.fingerprint import DEFAULT, NONE, Fingerprint
+from raykb.encoders.fingerprint import DEFAULT, FLOAT, NONE, Fingerprint
 from raykb.images import Fit
 
 __all__ = ["DEFAULT", "NONE", "Encoder", "Fingerprint", "describe", "has_gpu", "load"]
+
+_DRAFT_MARGIN = 1.5  # Pixels decoded for each that the encoder sees, along a side.
 
 
 class Encoder(Protocol):
@@ -17,11 +20,13 @@ class Encoder(Protocol):
         """uint8 [images, side, side, 3] to float32 [images, dimension], of unit length."""
 
 
-def describe(name: str, fit: Fit = "crop") -> Fingerprint:
+def describe(name: str, fit: Fit = "crop", precision: str = FLOAT) -> Fingerprint:
     """The fingerprint of an encoder by its name. Downloads the weights if they are not here yet."""
     from raykb.encoders import models
 
-    return models.load(name, fit).fingerprint
+    model = models.load(name).fingerprint
+    draft = round(_DRAFT_MARGIN * model.side / model.zoom)
+    return dataclasses.replace(model, fit=fit, precision=precision, draft=draft)
 
 
 def has_gpu() -> bool:
@@ -36,9 +41,10 @@ def has_gpu() -> bool:
 def load(fingerprint: Fingerprint, threads: int | None = None) -> Encoder:
     """The encoder with exactly this fingerprint, in the fastest runtime for this machine."""
     if has_gpu():
-        from raykb.encoders.torch_runtime import TorchEncoder
+        from raykb.encoders import models
+        from raykb.encoders.torch_runtime import encoder_for
 
-        return TorchEncoder(fingerprint, "cuda")
+        return encoder_for(models.load_checked(fingerprint).images, fingerprint.precision, "cuda")
     from raykb.encoders.onnx_runtime import OnnxEncoder
 
     return OnnxEncoder(fingerprint, threads)

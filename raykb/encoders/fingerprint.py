@@ -13,6 +13,7 @@ from raykb.errors import RaykbError
 
 DEFAULT = "clip-vit-b32"
 NONE = "none"
+FLOAT, FAST = "float", "fast"
 FINGERPRINT_KEY = b"raykb.fingerprint"  # In the metadata of a bank or an exported file.
 # OpenAI trained with QuickGELU. The plain architectures load these weights too, and lose accuracy.
 ALIASES = {
@@ -36,10 +37,16 @@ class Fingerprint:
     interpolation: str = ""
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
-    precision: str = "float"
+    precision: str = FLOAT
+    draft: int = 0  # A JPEG is decoded at a half, a quarter or an eighth, down to this short side.
 
     def pixels(self, picture: Image.Image) -> np.ndarray:
         return images.square(picture, self.side, self.fit, self.interpolation, self.zoom)
+
+    @property
+    def model(self) -> "Fingerprint":
+        """Without the choices that a bank makes, so equal for equal weights and input."""
+        return dataclasses.replace(self, fit="crop", precision=FLOAT, draft=0)
 
     def differences(self, other: "Fingerprint") -> list[str]:
         compared = (each.name for each in dataclasses.fields(self) if each.compare)

@@ -9,7 +9,6 @@ from torch import nn
 
 from raykb.encoders.fingerprint import Fingerprint, split_name
 from raykb.errors import RaykbError
-from raykb.images import Fit
 
 
 class Model(nn.Module):
@@ -35,7 +34,7 @@ class Loaded(NamedTuple):
     whole: Any  # The library's own model, with its text tower if it has one.
 
 
-def load(name: str, fit: Fit) -> Loaded:
+def load(name: str) -> Loaded:
     library, model_name = split_name(name)
     level = logging.root.manager.disable
     logging.disable(logging.CRITICAL)  # Both libraries log pages before they raise.
@@ -55,14 +54,12 @@ def load(name: str, fit: Fit) -> Loaded:
     model = Model(tower, settings["mean"], settings["std"]).eval().requires_grad_(False)
     blank = torch.zeros(1, settings["side"], settings["side"], 3, dtype=torch.uint8)
     dimension = model(blank).shape[1]
-    return Loaded(
-        model, Fingerprint(name, dimension, weights=_hash(tower), fit=fit, **settings), whole
-    )
+    return Loaded(model, Fingerprint(name, dimension, weights=_hash(tower), **settings), whole)
 
 
 def load_checked(fingerprint: Fingerprint) -> Loaded:
-    loaded = load(fingerprint.name, fingerprint.fit)
-    if differences := fingerprint.differences(loaded.fingerprint):
+    loaded = load(fingerprint.name)
+    if differences := fingerprint.model.differences(loaded.fingerprint):
         raise RaykbError(
             f"{fingerprint.name} on this machine differs from the bank's in its "
             f"{' and '.join(differences)}. Put back the model that made the bank."

@@ -1,4 +1,4 @@
-"""An encoder in ONNX Runtime, the fastest float32 runtime measured on a CPU.
+"""An encoder in ONNX Runtime, the fastest runtime measured on a CPU: float32, or int8.
 
 The model is converted once a machine and cached, so later processes never import torch for it.
 """
@@ -16,7 +16,7 @@ import numpy as np
 from filelock import FileLock
 
 from raykb import cache
-from raykb.encoders.fingerprint import Fingerprint
+from raykb.encoders.fingerprint import FAST, FLOAT, Fingerprint
 from raykb.errors import RaykbError
 
 # Its official builds report to Microsoft unless this is set before the import.
@@ -27,16 +27,18 @@ import onnxruntime
 _BATCH = 8  # Larger batches fall out of the CPU's cache and are no faster.
 
 
+def session(model: Path | bytes, threads: int | None) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads or 0
+    options.log_severity_level = 3
+    # Idle threads that spin would take the cores from decoding and search.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
 class OnnxEncoder:
     def __init__(self, fingerprint: Fingerprint, threads: int | None = None) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads or 0
-        options.log_severity_level = 3
-        # Idle threads that spin would take the cores from decoding and search.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._session = onnxruntime.InferenceSession(
-            _converted(fingerprint), options, providers=["CPUExecutionProvider"]
-        )
+        self._session = session(_converted(fingerprint), threads)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         batches = (pixels[start : start + _BATCH] for start in range(0, len(pixels), _BATCH))
@@ -44,16 +46,27 @@ class OnnxEncoder:
 
 
 def _converted(fingerprint: Fingerprint) -> Path:
-    folder = cache.folder() / dataclasses.replace(fingerprint, fit="crop").digest
+    folder = cache.folder() / f"{fingerprint.model.digest}-{fingerprint.precision}"
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             if not folder.exists():
                 made = Path(scratch) / "model"
                 made.mkdir()
-                _convert(fingerprint, made / "model.onnx")
+                convert = _quantise if fingerprint.precision == FAST else _convert
+                convert(fingerprint, made / "model.onnx")
                 made.rename(folder)
     return folder / "model.onnx"
+
+
+def _quantise(fingerprint: Fingerprint, path: Path) -> None:
+    import onnx
+
+    from raykb.encoders import int8
+
+    model = onnx.load(_converted(dataclasses.replace(fingerprint, precision=FLOAT)))
+    int8.quantise(model)
+    onnx.save(model, path, save_as_external_data=True, location="weights")
 
 
 def _convert(fingerprint: Fingerprint, path: Path) -> None:

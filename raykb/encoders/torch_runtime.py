@@ -1,16 +1,30 @@
-"""An encoder in PyTorch: half precision on a GPU."""
+"""An encoder in PyTorch: half precision on a GPU, and compiled for the precision `fast`."""
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
-from raykb.encoders import models
-from raykb.encoders.fingerprint import Fingerprint
+from raykb.encoders.fingerprint import FAST
+
+if TYPE_CHECKING:
+    from raykb.encoders.models import Model
+
+_BATCH = 64  # Always that many, so that one compiled form serves and no vector depends on the rest.
+
+
+def encoder_for(model: "Model", precision: str, device: str) -> "TorchEncoder | CompiledEncoder":
+    return (
+        CompiledEncoder(model)
+        if (precision, device) == (FAST, "cuda")
+        else TorchEncoder(model, device)
+    )
 
 
 class TorchEncoder:
-    def __init__(self, fingerprint: Fingerprint, device: str) -> None:
+    def __init__(self, model: "Model", device: str) -> None:
         self._device = torch.device(device)
-        self._model = models.load_checked(fingerprint).images.to(self._device)
+        self._model = model.to(self._device)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         on_gpu = self._device.type == "cuda"
@@ -18,3 +32,36 @@ class TorchEncoder:
         with torch.inference_mode(), torch.autocast("cuda", torch.float16, enabled=on_gpu):
             vectors: torch.Tensor = self._model(torch.from_numpy(pixels).to(self._device))
         return vectors.cpu().numpy()
+
+
+class CompiledEncoder:
+    """Replays a recorded graph, while the next batch travels through pinned memory."""
+
+    def __init__(self, model: "Model") -> None:
+        self._model = torch.compile(model.cuda(), dynamic=False)
+        self._copying = torch.cuda.Stream()
+        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def _record(self, shape: tuple[int, ...]) -> torch.cuda.CUDAGraph:
+        self._input = torch.zeros(_BATCH, *shape, dtype=torch.uint8, device="cuda")
+        graph = torch.cuda.CUDAGraph()
+        with torch.autocast("cuda", torch.float16, cache_enabled=False):
+            self._model(self._input)  # Compiles, which can't be done while recording.
+            torch.cuda.synchronize()
+            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+                self._output = self._model(self._input)
+        return graph
+
+    @torch.inference_mode()
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        self._graph = self._graph or self._record(pixels.shape[1:])
+        computing, vectors = torch.cuda.current_stream(), []
+        for batch in torch.from_numpy(pixels).split(_BATCH):
+            with torch.cuda.stream(self._copying):
+                arrived = batch.pin_memory().to("cuda", non_blocking=True)
+            computing.wait_stream(self._copying)
+            arrived.record_stream(computing)
+            self._input[: len(batch)] = arrived
+            self._graph.replay()
+            vectors.append(self._output[: len(batch)].clone())
+        return torch.cat(vectors).cpu().numpy()

@@ -173,6 +173,7 @@ class Reproduction:
 def figure_5(encoder: str, sizes: list[int]) -> Iterator[Row]:
     """Exact search as a share of encoding, in time. Neither depends on what the images show."""
     from raykb.search import exact
+    from raykb.search.blocks import Block, Matrix, device_for
 
     fingerprint, generator = encoders.describe(encoder), np.random.default_rng(0)
     encode, side = encoders.load(fingerprint), fingerprint.side
@@ -184,11 +185,13 @@ def figure_5(encoder: str, sizes: list[int]) -> Iterator[Row]:
     def drawn(rows: int) -> np.ndarray:
         return generator.standard_normal((rows, fingerprint.dimension), np.float32)
 
-    def block(start: int, stop: int) -> exact.Block:
+    def block(start: int, stop: int) -> Block:
         names = [f"{row:032x}" for row in range(start, stop)]
         samples = dict.fromkeys(("id", "label", "uri", "meta"), names) | {"row": range(start, stop)}
-        matrix = exact.Matrix.of(vectors.for_storage(drawn(stop - start)))
-        return exact.Block(matrix, np.arange(stop - start), pa.record_batch(samples))
+        matrix = Matrix.of(
+            stored := vectors.for_storage(drawn(stop - start)), device_for(stored.nbytes)
+        )
+        return Block(matrix, np.arange(stop - start), pa.record_batch(samples))
 
     queries = drawn(1000)  # The paper's batch.
     for size in sizes:

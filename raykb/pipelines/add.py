@@ -18,7 +18,7 @@ from raykb.bank.snapshot import Snapshot
 from raykb.bank.tally import Tally
 from raykb.bank.writer import OutdatedError, Writer
 from raykb.encoders import Fingerprint
-from raykb.errors import RaykbError, StorageError
+from raykb.errors import StorageError
 from raykb.images import Fit
 from raykb.pipelines import compatibility
 from raykb.pipelines.chunks import COMMIT_SECONDS, in_chunks
@@ -46,8 +46,7 @@ class Adding:
     def __post_init__(self) -> None:
         limits.check_positive(commit_every=self.commit_every)
         compatibility.check_fit(self.fit)
-        if self.precision not in (None, "float"):
-            raise RaykbError(f"There is no precision {self.precision!r}. Choose float.")
+        compatibility.check_precision(self.precision)
 
 
 def add(
@@ -73,7 +72,7 @@ def add(
                 raise
         except OutdatedError:
             # The encoder may have been switched. What was committed went along.
-            options = dataclasses.replace(options, encoder=None, fit=None)
+            options = dataclasses.replace(options, encoder=None, precision=None, fit=None)
         tally.count(intake.outcomes)
         tally = tally.resumed()
 
@@ -175,7 +174,7 @@ class _Run:
         self._progress("Loading the encoder")
         stored = self._snapshot.fingerprint if self._snapshot else None
         fingerprint = compatibility.for_adding(
-            stored, options.encoder, options.fit, self._vector_files
+            stored, options.encoder, options.precision, options.fit, self._vector_files
         )
         if self._images.count:
             compatibility.check_takes_images(fingerprint)

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from raykb import limits, sources, vectors
+from raykb.bank.index import effort_for
 from raykb.bank.snapshot import Snapshot, shown
 from raykb.encoders import text
 from raykb.errors import RaykbError
@@ -123,6 +124,7 @@ class Voting:
     wording: Wording = field(default_factory=Wording)
     shards: int | None = None
     group_by: str | None = None
+    exact: bool = False
 
     def __post_init__(self) -> None:
         limits.check_positive(shards=self.shards)
@@ -142,6 +144,7 @@ def judging(
     bank: Snapshot,
     queries: Queries,
     shards: int | None,
+    exact: bool,
     thumbnails: bool,
     engines: Engines,
     progress: Progress,
@@ -163,7 +166,7 @@ def judging(
     paths = [bank.address, *list(queries.paths.values())[:100]]
     progress("Loading the bank")
     with engines.start(paths, images, queries.vectors) as engine:
-        yield engine.corpus(bank, shards), run
+        yield replace(engine.corpus(bank, shards), effort=effort_for(bank, exact)), run
 
 
 @contextlib.contextmanager
@@ -176,7 +179,8 @@ def classifying(
     progress: Progress,
 ) -> Iterator[tuple[Classifier, Iterator[Outcome]]]:
     """The outcomes as they come, and the classifier, whose shards stay up until the end."""
-    with judging(bank, queries, voting.shards, thumbnails, engines, progress) as (corpus, run):
+    job = judging(bank, queries, voting.shards, voting.exact, thumbnails, engines, progress)
+    with job as (corpus, run):
         voter = voting.voter(bank, corpus)
         progress("Calibrating")
         classifier = Classifier(voter.calibrated(), queries.are_samples, voting.group_by)

@@ -2,20 +2,25 @@
 
 import typing
 from collections.abc import Sequence
+from dataclasses import replace
 
 from raykb import encoders
 from raykb.encoders import DEFAULT, NONE, Fingerprint
-from raykb.encoders.fingerprint import split_name
+from raykb.encoders.fingerprint import FAST, FLOAT, split_name
 from raykb.errors import RaykbError
 from raykb.images import Fit
 from raykb.sources import Archive
 
 
 def for_adding(
-    stored: Fingerprint | None, name: str | None, fit: Fit | None, files: Sequence[Archive]
+    stored: Fingerprint | None,
+    name: str | None,
+    precision: str | None,
+    fit: Fit | None,
+    files: Sequence[Archive],
 ) -> Fingerprint:
     """The fingerprint that an `add` works with. `files` are its sources of vectors."""
-    fingerprint = stored or _for_new_bank(name, fit, files)
+    fingerprint = stored or _for_new_bank(name, precision, fit, files)
     if stored and name and not _is_called(stored, name):
         raise RaykbError(
             f"The bank's encoder is {stored.name}, not {name}, and their vectors don't mix. "
@@ -24,6 +29,11 @@ def for_adding(
     if fit and fit != fingerprint.fit and fingerprint.name != NONE:
         raise RaykbError(
             f"The bank's images are made square by {fingerprint.fit}. Leave out --fit."
+        )
+    if precision and precision != fingerprint.precision and fingerprint.name != NONE:
+        raise RaykbError(
+            f"The bank's precision is {fingerprint.precision}. "
+            "Leave out --precision, or switch with: raykb reindex"
         )
     for file in files:
         if not file.fingerprint and not name and fingerprint.name != NONE:
@@ -38,16 +48,18 @@ def _is_called(stored: Fingerprint, name: str) -> bool:
     return split_name(name) == split_name(stored.name)
 
 
-def _for_new_bank(name: str | None, fit: Fit | None, files: Sequence[Archive]) -> Fingerprint:
+def _for_new_bank(
+    name: str | None, precision: str | None, fit: Fit | None, files: Sequence[Archive]
+) -> Fingerprint:
     if name == NONE:
         if not files:
             raise RaykbError("--encoder none takes only Parquet files with a vector column.")
         return Fingerprint(NONE, files[0].dimension or 0)
     if files and (described := files[0].fingerprint) and (not name or _is_called(described, name)):
-        return described
+        return replace(described, precision=precision or described.precision)
     if files and not name:
         raise _unnamed(files[0], DEFAULT)
-    return encoders.describe(name or DEFAULT, fit or "crop")
+    return encoders.describe(name or DEFAULT, fit or "crop", precision or FLOAT)
 
 
 def _unnamed(file: Archive, likely: str) -> RaykbError:
@@ -58,6 +70,9 @@ def _unnamed(file: Archive, likely: str) -> RaykbError:
 
 
 def check_vectors(file: Archive, fingerprint: Fingerprint) -> None:
+    # A fast bank has a GPU's float vectors beside a CPU's int8 ones anyway.
+    if file.fingerprint and file.fingerprint.precision == FLOAT:
+        fingerprint = replace(fingerprint, precision=FLOAT)
     if file.fingerprint and (differences := fingerprint.differences(file.fingerprint)):
         raise RaykbError(
             f"{file.address} has vectors of {file.fingerprint.name}, which differs from the "
@@ -68,6 +83,11 @@ def check_vectors(file: Archive, fingerprint: Fingerprint) -> None:
             f"{file.address} has vectors of length {file.dimension}, but those of the bank's "
             f"encoder ({fingerprint.name}) have length {fingerprint.dimension}."
         )
+
+
+def check_precision(precision: str | None) -> None:
+    if precision not in (None, FLOAT, FAST):
+        raise RaykbError(f"There is no precision {precision!r}. Choose float or fast.")
 
 
 def check_fit(fit: str | None) -> None:

@@ -26,7 +26,7 @@ from raykb.search.corpus import Corpus, Scope
 # Shares of a CPU that are reserved. Encoders that held all of a node's would starve their own
 # input. At just over a half they leave room however many crowd in, as when another node dies.
 _ENCODER_CPU, _TASK_CPU, _SHARD_CPU = 0.501, 0.2, 0.01
-_ENCODER_GPU = 0.6  # One to a GPU, with room left for a server's encoders.
+_ENCODER_GPU = 0.51  # One to a GPU, with room left for shards and a server's encoders.
 _RETRIES = 10
 
 
@@ -159,6 +159,7 @@ class RayEngine:
         layout = placement.plan(bytes_in_memory(snapshot), self._nodes, shards)
         actor = ray.remote(
             num_cpus=_SHARD_CPU,
+            num_gpus=layout.gpus,
             memory=layout.memory,
             scheduling_strategy="SPREAD",
             max_restarts=-1,

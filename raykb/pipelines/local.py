@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from raykb import encoders
 from raykb.bank.parts import Part
 from raykb.bank.snapshot import Snapshot
 from raykb.pipelines.answering import Judge, T
@@ -32,8 +33,9 @@ class LocalEngine:
         if not self._embedder or self._embedder.fingerprint != decoder.fingerprint:
             self._embedder = Embedder(decoder.fingerprint)
         embedder = self._embedder
+        size = 256 if encoders.has_gpu() else 32
         decoded = (decoder(record) for piece in pieces for record in piece())
-        return (record for batch in _ahead(batched(decoded, 32)) for record in embedder(batch))
+        return (record for batch in _ahead(batched(decoded, size)) for record in embedder(batch))
 
     def classify(
         self, pieces: Sequence[Piece], decoder: Decoder | None, judge: Judge[T]

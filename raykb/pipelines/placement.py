@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from raykb.errors import RaykbError
 
-PROCESS_BYTES = 600_000_000  # A shard's Python, torch and search buffers.
+PROCESS_BYTES = 800_000_000  # A shard's Python, libraries and search buffers.
 _GROWTH = 1.25
 _LEAST_ROOM = 50_000_000  # To grow in, so that a small bank does not move with every add.
 _BYTES_WORTH_A_SHARD = 250_000_000
+_GPU = 0.001
 _MOST_SHARDS = 4096
 
 
@@ -27,6 +28,7 @@ class Layout:
     room: int  # Bytes of samples that one shard may hold.
     threads: int
     replicas_a_node: int
+    gpus: float  # Enough for Ray to show a shard one. What it holds there is up to the shard.
 
     @property
     def memory(self) -> int:
@@ -79,4 +81,5 @@ def _layout(bank_bytes: int, nodes: Sequence[Node], shards: int, replicas: int) 
         room=math.ceil(max(share * _GROWTH, share + _LEAST_ROOM)),
         threads=max(1, int(min(node.cpus for node in nodes) // shards_a_node)),
         replicas_a_node=math.ceil(replicas / len(nodes)),
+        gpus=_GPU if all(node.gpus for node in nodes) else 0,
     )

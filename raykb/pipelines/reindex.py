@@ -35,6 +35,7 @@ class Reindexed(Result):
 def reindex(
     bank: Snapshot,
     encoder: str,
+    precision: str | None,
     fit: Fit | None,
     drop_missing: bool,
     commit_every: float,
@@ -43,8 +44,11 @@ def reindex(
 ) -> Reindexed:
     limits.check_positive(commit_every=commit_every)
     compatibility.check_fit(fit)
+    compatibility.check_precision(precision)
     progress("Loading the encoder")
-    fingerprint = encoders.describe(encoder, fit or bank.fingerprint.fit)
+    fingerprint = encoders.describe(
+        encoder, fit or bank.fingerprint.fit, precision or bank.fingerprint.precision
+    )
     bank, result = switch.drop_old_vectors(bank), Reindexed(encoder=encoder)
     while bank.fingerprint != fingerprint:
         mark = commits.purge_mark(bank.address)

@@ -42,7 +42,7 @@ class Decoder:
         if ids.among(record.id, self.known):
             return record
         try:
-            picture = images.decode(data)
+            picture = images.decode(data, self.fingerprint.draft)
         except UnusableError as error:
             record.error = str(error)
             return record

@@ -1,22 +1,33 @@
 """The samples that one shard holds for one version, and all that it can be asked about them."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from raykb.search import exact
-from raykb.search.corpus import Probe
-from raykb.search.exact import Block
+from raykb.search.blocks import Block
+from raykb.search.corpus import Effort, Probe
 from raykb.search.moments import Moments
-from raykb.search.neighbors import Neighbors
+from raykb.search.neighbors import Neighbors, merge
+
+if TYPE_CHECKING:
+    from raykb.search.approximate import Indexed
 
 
 class Contents:
     def __init__(
-        self, blocks: Sequence[Block], dimension: int, earlier: "Contents | None" = None
+        self,
+        blocks: Sequence[Block],
+        dimension: int,
+        earlier: "Contents | None" = None,
+        indexed: Callable[[str], Sequence["Indexed"]] = lambda _: (),
     ) -> None:
+        """`indexed` gives the parts of the blocks that an index of that name covers."""
+        self.indexed = functools.lru_cache(1)(indexed)
         self.blocks = blocks
         self._dimension = dimension
         self._moments: Moments | None = None
@@ -39,8 +50,15 @@ class Contents:
             blocks.append(block.where(chosen))
         return Contents([block for block in blocks if len(block)], self._dimension)
 
-    def search(self, queries: np.ndarray, k: int) -> Neighbors:
-        return exact.search(self.blocks, queries, k)
+    def search(self, queries: np.ndarray, k: int, effort: Effort | None) -> Neighbors:
+        indexed = self.indexed(effort.index_name) if effort else ()
+        found = [part.search(queries, k, effort) for part in indexed if effort]
+        covered = {block.matrix for part in indexed for block in part.blocks}
+        rest = [block for block in self.blocks if block.matrix not in covered]
+        for device in {block.matrix.vectors.device for block in rest}:
+            together = [block for block in rest if block.matrix.vectors.device == device]
+            found.append(exact.search(together, queries, k))
+        return merge(found or [Neighbors.none(len(queries))], k)
 
     def vectors(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Those of the ascending rows that are held here, and their vectors."""

@@ -1,6 +1,5 @@
 """One version of a bank as its shards show it together."""
 
-import dataclasses
 import functools
 import operator
 from collections.abc import Callable
@@ -12,6 +11,8 @@ import numpy as np
 from raykb.search.moments import Moments
 from raykb.search.neighbors import Neighbors, merge
 
+TUNED_K = 200
+
 
 class Scope(NamedTuple):
     """Which samples count. Experiments narrow it to stand for a smaller bank."""
@@ -19,6 +20,19 @@ class Scope(NamedTuple):
     version: int
     labels: frozenset[str] | None = None
     share: float = 1.0  # A random part, chosen by id.
+
+
+class Effort(NamedTuple):
+    """Which index to search, and how hard, for the default vote's k."""
+
+    index_name: str
+    lists: int
+    candidates: int
+
+    def for_k(self, k: int) -> tuple[int, int]:
+        # The nearest few lie in the same lists, and are as easily crowded out as the rest.
+        lists = round(self.lists * max(1, k / TUNED_K) ** 0.5)
+        return lists, round(self.candidates * (k + 60) / (TUNED_K + 60))
 
 
 class Probe(NamedTuple):
@@ -37,12 +51,13 @@ Ask = Callable[..., list[Any]]
 class Corpus:
     ask: Ask
     scope: Scope
+    effort: Effort | None = None  # Without one, search is exact.
 
     def narrowed(self, labels: frozenset[str] | None = None, share: float = 1.0) -> "Corpus":
-        return dataclasses.replace(self, scope=Scope(self.scope.version, labels, share))
+        return Corpus(self.ask, Scope(self.scope.version, labels, share))
 
     def search(self, queries: np.ndarray, k: int) -> Neighbors:
-        return merge(self.ask(self.scope, "search", queries, k), k)
+        return merge(self.ask(self.scope, "search", queries, k, self.effort), k)
 
     def vectors(self, rows: np.ndarray) -> np.ndarray:
         """The stored vectors of distinct, ascending rows."""

@@ -19,6 +19,10 @@ class Neighbors:
     metas: np.ndarray  # JSON text.
     rows: np.ndarray  # Where the version searched stores the sample, to fetch more of it.
 
+    @classmethod
+    def none(cls, queries: int) -> "Neighbors":
+        return cls(*(np.empty((queries, 0), kind) for kind in ("U32", "f8", "O", "O", "O", "u8")))
+
     def _fields(self) -> list[np.ndarray]:
         return [getattr(self, field.name) for field in dataclasses.fields(self)]
 
@@ -27,6 +31,10 @@ class Neighbors:
 
     def __getitem__(self, index: Any) -> "Neighbors":
         return Neighbors(*(field[index] for field in self._fields()))
+
+    def __setitem__(self, index: Any, other: "Neighbors") -> None:
+        for field, values in zip(self._fields(), other._fields(), strict=True):
+            field[index] = values
 
     def take(self, order: np.ndarray) -> "Neighbors":
         return self[np.arange(len(self))[:, None], order]
@@ -39,6 +47,12 @@ class Neighbors:
 
 def merge(parts: Sequence[Neighbors], k: int) -> Neighbors:
     """The k nearest among all shards' candidates."""
-    pooled = Neighbors.concatenate(parts, axis=1)
+    pooled = Neighbors.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+    if (pooled.distances[:, 1:] > pooled.distances[:, :-1]).all():
+        return pooled[:, :k]
+    order = pooled.distances.argsort(axis=1, kind="stable")
     # Equal distances are ordered by id, which does not depend on how the bank is split.
-    return pooled.take(np.lexsort((pooled.ids, pooled.distances), axis=1)[:, :k])
+    ascending = np.take_along_axis(pooled.distances, order, axis=1)
+    tied = (ascending[:, 1:] == ascending[:, :-1]).any(axis=1)
+    order[tied] = np.lexsort((pooled.ids[tied], pooled.distances[tied]), axis=1)
+    return pooled.take(order[:, :k])

@@ -1,6 +1,7 @@
 """Gathers the queries of many requests into one pass over the encoder and the shards."""
 
 import asyncio
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +15,6 @@ from raykb.errors import RaykbError, UnavailableError
 from raykb.pipelines import compatibility
 from raykb.pipelines.answering import Classifier
 from raykb.records import Record
-from raykb.search.corpus import Scope
 from raykb.search.neighbors import Neighbors, merge
 from raykb.serving.follower import Follower, View
 from raykb.serving.metrics import Metrics
@@ -31,6 +31,7 @@ class Request:
     records: list[Record]  # All with bytes, or all with vectors.
     k: int
     ballot: Ballot | None = None  # Without one it is only a search.
+    exact: bool = False
 
     @property
     def has_images(self) -> bool:
@@ -65,8 +66,8 @@ class Answering:
         async def run(requests: list[Request]) -> list[Any]:
             return await self._run(requests)
 
-        # Two queues, so that vectors never wait behind the encoder.
-        self._queues = {has_images: _batching(run) for has_images in (True, False)}
+        # Vectors never wait behind the encoder, nor the index behind exact search.
+        self._queues = {kind: _batching(run) for kind in itertools.product((True, False), repeat=2)}
 
     async def ask(self, request: Request) -> Reply:
         kind, count = request.has_images, len(request.records)
@@ -78,7 +79,7 @@ class Answering:
             if request.ballot:  # A vote's first calibration should hold up no other requests.
                 with self._follower.lease() as view:
                     await self.voters.get(view, request.ballot)
-            reply: Reply | RaykbError = await self._queues[kind](request)
+            reply: Reply | RaykbError = await self._queues[kind, request.exact](request)
         finally:
             self._waiting[kind] -= count
         if isinstance(reply, RaykbError):
@@ -106,9 +107,9 @@ class Answering:
         if queries:
             k = max(request.k for request in requests)
             with self._metrics.timing("search"):
-                parts = await view.fleet.ask(
-                    Scope(view.bank.version), "search", np.stack(queries), k
-                )
+                scope, effort = view.voter.corpus.scope, view.voter.corpus.effort
+                effort = None if requests[0].exact else effort
+                parts = await view.fleet.ask(scope, "search", np.stack(queries), k, effort)
                 found = merge(parts, k)
 
         replies, first_record, first_row = [], 0, 0

@@ -18,6 +18,7 @@ class Vectors(BaseModel):
 
 class Search(Vectors):
     k: int = Field(10, description=f"From 1 to {limits.K}.")
+    exact: bool = Field(False, description="Ignore the bank's index.")
 
 
 class Match(BaseModel):

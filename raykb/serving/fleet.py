@@ -20,7 +20,7 @@ from raykb.pipelines import placement
 from raykb.pipelines.placement import Layout
 from raykb.pipelines.stages import batched
 from raykb.records import Record
-from raykb.search.corpus import Corpus, Scope
+from raykb.search.corpus import Corpus, Effort, Scope
 from raykb.serving.settings import Settings
 from raykb.serving.workers import EncoderServer, ShardServer
 
@@ -59,7 +59,7 @@ class Fleet:
         shard = ShardServer.options(
             num_replicas=layout.replicas,
             max_replicas_per_node=layout.replicas_a_node,
-            ray_actor_options={"num_cpus": _CPU, "memory": layout.memory},
+            ray_actor_options={"num_cpus": _CPU, "num_gpus": layout.gpus, "memory": layout.memory},
         )
         apps = {
             f"{prefix}-shard-{number}": shard.bind(
@@ -85,9 +85,9 @@ class Fleet:
     def names(self) -> set[str]:
         return {handle.app_name for handle in self.handles}
 
-    async def load(self, version: int) -> list[Holding]:
+    async def load(self, version: int, effort: Effort | None) -> list[Holding]:
         """Has every replica load a version, so that no query waits for it."""
-        calls = (shard.broadcast("load", version).results_async() for shard in self.shards)
+        calls = (shard.broadcast("load", version, effort).results_async() for shard in self.shards)
         try:
             async with asyncio.timeout(_START_SECONDS):
                 return [replicas[0] for replicas in await asyncio.gather(*calls)]
@@ -105,9 +105,9 @@ class Fleet:
     async def ask(self, *call: Any) -> list[Any]:
         return await asyncio.gather(*(_call(shard, "ask", *call) for shard in self.shards))
 
-    def corpus(self, version: int) -> Corpus:
+    def corpus(self, version: int, effort: Effort | None = None) -> Corpus:
         """For use on a thread, as the vote blocks while it asks the shards."""
-        return Corpus(lambda *call: self._wait_for(self.ask(*call)), Scope(version))
+        return Corpus(lambda *call: self._wait_for(self.ask(*call)), Scope(version), effort)
 
     def encode_texts(self, texts: Sequence[str]) -> np.ndarray:
         """Also for use on a thread."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from raykb.bank import versions
+from raykb.bank.index import Setting, effort_for
 from raykb.bank.parts import Holding, bytes_in_memory
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError, StorageError, UnavailableError
@@ -102,7 +103,8 @@ class Follower:
         ]
         serving = {"shards": shards, "replicas": view.fleet.layout.replicas, "behind": self._behind}
         names = {"name": os.path.basename(self.settings.bank), "at": self.settings.at}
-        return view.bank.summary(view.labels) | serving | names
+        index = {"index": (setting := Setting.of(view.bank)) and vars(setting)}
+        return view.bank.summary(view.labels) | index | serving | names
 
     async def stop(self) -> None:
         self._following.cancel()
@@ -156,9 +158,10 @@ class Follower:
         if not fleet or not self._can_follow(bank, size):
             fleet = await asyncio.to_thread(self._deploy, bank, size, old)
         try:
-            holdings = await fleet.load(bank.version)
+            effort = await asyncio.to_thread(effort_for, bank)
+            holdings = await fleet.load(bank.version, effort)
             labels = sum((holding.labels for holding in holdings), Counter[str]())
-            corpus = fleet.corpus(bank.version)
+            corpus = fleet.corpus(bank.version, effort)
             voter = await asyncio.to_thread(Voter.of, corpus, Ballot.of()) if labels else None
         except Exception:
             self._retire(fleet, keep=old)

@@ -8,6 +8,7 @@ import numpy as np
 from ray import serve
 
 from raykb.bank import versions
+from raykb.bank.index import effort_for
 from raykb.bank.parts import Holding, Part, bytes_in_memory
 from raykb.bank.snapshot import Snapshot
 from raykb.encoders import Fingerprint, text
@@ -15,6 +16,7 @@ from raykb.errors import NotFoundError
 from raykb.pipelines.placement import Layout
 from raykb.pipelines.stages import Decoder, Embedder
 from raykb.records import Record
+from raykb.search.corpus import Effort
 from raykb.serving.settings import Settings
 
 QUIET = {"log_level": "WARNING", "enable_access_log": False}
@@ -40,13 +42,15 @@ class ShardServer:
         with contextlib.suppress(NotFoundError):
             latest = versions.find(Snapshot.open(settings.bank), settings.at)
             fits = latest.fingerprint == encoder and layout.holds(bytes_in_memory(latest))
-            self._shard.load(versions.find(latest, None if fits else first).version)
+            bank = versions.find(latest, None if fits else first)
+            self._shard.load(bank.version, effort_for(bank))
+            self._shard.warm_up(bank)
 
     async def ask(self, *call: Any) -> Any:
         return await asyncio.to_thread(self._shard.ask, *call)
 
-    async def load(self, version: int) -> Holding:
-        return await asyncio.to_thread(self._shard.load, version)
+    async def load(self, version: int, effort: Effort | None) -> Holding:
+        return await asyncio.to_thread(self._shard.load, version, effort)
 
     async def ping(self) -> None:
         """Returns only from a replica that has loaded."""
@@ -56,7 +60,7 @@ class ShardServer:
 class EncoderServer:
     def __init__(self, fingerprint: Fingerprint, threads: int) -> None:
         self._embedder = Embedder(fingerprint, threads)
-        self._embedder.encoder()
+        self._embedder.encoder()(np.zeros((1, fingerprint.side, fingerprint.side, 3), np.uint8))
         # One batch is decoded while another is encoded. More would only take memory.
         self._decoding, self._encoding = asyncio.Lock(), asyncio.Lock()
 

@@ -97,7 +97,14 @@ class Voter:
     def _digest(self) -> str:
         """Of all that a calibration depends on."""
         texts = self.classes.vectors.round(3).tobytes() if self.classes else b""
-        parts = self.moments.digest(), self.ballot.vote, self.ballot.k, texts, _recipe()
+        parts = (
+            self.moments.digest(),
+            self.ballot.vote,
+            self.ballot.k,
+            texts,
+            _recipe(),
+            self.corpus.effort,
+        )
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def answers(self, queries: Sequence[Location], verdicts: Sequence[Verdict]) -> list[Answer]:

@@ -10,6 +10,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 from raykb import RaykbError, encoders, ids, images
+from raykb.encoders import models
 from raykb.encoders.torch_runtime import TorchEncoder
 from tests.makers import picture, put, stored_vectors
 from tests.processes import run
@@ -57,7 +58,10 @@ def test_torch_agrees_with_the_default_runtime(tiny, device):
         pytest.skip("no GPU")
     fingerprint = encoders.describe(tiny)
     pixels = np.stack([fingerprint.pixels(images.decode(picture(c))) for c in ("red", "blue")])
-    ours, theirs = encoders.load(fingerprint)(pixels), TorchEncoder(fingerprint, device)(pixels)
+    ours, theirs = (
+        encoders.load(fingerprint)(pixels),
+        TorchEncoder(models.load(tiny).images, device)(pixels),
+    )
     assert ours == pytest.approx(theirs, abs=1e-5 if device == "cpu" else 1e-2)
 
 

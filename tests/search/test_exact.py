@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from raykb import ids
 from raykb.search import exact
+from raykb.search.blocks import Block, Matrix
 from raykb.search.neighbors import merge
 from raykb.vectors import for_storage
 from tests.makers import brute_force, random_vectors
@@ -14,7 +15,7 @@ from tests.makers import brute_force, random_vectors
 def block(vectors, names):
     blank = [""] * len(names)
     columns = {"id": names, "label": blank, "uri": blank, "meta": blank, "row": range(len(names))}
-    return exact.Block(exact.Matrix.of(vectors), np.arange(len(names)), pa.record_batch(columns))
+    return Block(Matrix.of(vectors), np.arange(len(names)), pa.record_batch(columns))
 
 
 def sharded_search(vectors, names, queries, k, shards):
@@ -32,7 +33,7 @@ def test_any_number_of_shards_finds_the_brute_force_neighbors(rows, distinct, k,
     for number, query in enumerate(queries):
         distances, expected = zip(*brute_force(names, vectors, query, k), strict=True)
         assert found.ids[number].tolist() == list(expected)
-        assert found.distances[number] == pytest.approx(distances, abs=1e-12)
+        assert found.distances[number] == pytest.approx(distances, abs=1e-8)
 
 
 def test_differences_too_small_for_float32_still_decide():

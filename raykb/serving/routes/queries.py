@@ -20,6 +20,8 @@ from raykb.serving.metrics import Metrics
 from raykb.vote.answer import Answer, Failure
 from raykb.vote.ballot import Ballot
 
+_Exact = Annotated[bool, Query(description="Ignore the bank's index.")]
+
 
 @dataclass(frozen=True)
 class Predictions:
@@ -43,6 +45,7 @@ def build(follower: Follower, metrics: Metrics, log: AnswerLog | None) -> APIRou
         k: Annotated[int | None, Query(description="How many neighbors vote.")] = None,
         vote: Annotated[str | None, Query(description="ridge, majority or zero-shot")] = None,
         evidence: Annotated[int | None, Query(description="How many neighbors to list.")] = None,
+        exact: _Exact = False,
     ) -> JSONResponse:
         """Labels up to 256 images, or vectors, each with the samples behind its answer."""
         ballot = Ballot.of(vote, k, evidence)
@@ -53,9 +56,10 @@ def build(follower: Follower, metrics: Metrics, log: AnswerLog | None) -> APIRou
             ballot = Ballot.of(
                 vote, body.k if k is None and "k" in body.model_fields_set else k, evidence
             )
+            exact |= body.exact
             dimension = follower.view.bank.fingerprint.dimension
             records = bodies.vector_records(body.vectors, ballot.k, dimension)
-        reply = await asker.ask(answering.Request(records, ballot.k, ballot))
+        reply = await asker.ask(answering.Request(records, ballot.k, ballot, exact))
         if all(record.error for record in reply.records):
             raise RaykbError(f"{reply.records[0].location.uri}: {reply.records[0].error}")
         if log:
@@ -63,13 +67,13 @@ def build(follower: Follower, metrics: Metrics, log: AnswerLog | None) -> APIRou
         return await respond(reply, lambda: {"predictions": [a.to_dict() for a in reply.answers]})
 
     @routes.post("/search", response_model=bodies.Matches, openapi_extra=bodies.SEARCH)
-    async def search(request: Request) -> JSONResponse:
+    async def search(request: Request, exact: _Exact = False) -> JSONResponse:
         """The k nearest samples to each vector."""
         body = await bodies.search(request)
         limits.check_k(body.k)
         dimension = follower.view.bank.fingerprint.dimension
         records = bodies.vector_records(body.vectors, body.k, dimension)
-        reply = await asker.ask(answering.Request(records, body.k))
+        reply = await asker.ask(answering.Request(records, body.k, exact=exact or body.exact))
         return await respond(reply, lambda: _matches(reply))
 
     @routes.get("/bank")

@@ -1,0 +1,122 @@
+"""The stored index: a setting in each version, a quantiser, and the codes of each data file."""
+
+import functools
+import json
+import posixpath
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import lance
+import numpy as np
+
+from raykb import storage, vectors
+from raykb.bank import schema
+from raykb.bank.snapshot import ROW, Snapshot, file_of
+from raykb.search.corpus import Effort
+
+if TYPE_CHECKING:
+    from raykb.search.quantiser import Quantiser
+
+FOLDER = "_index"
+LEAST_ROWS = 4096  # A smaller fragment is soon merged, and quick to search exactly until then.
+_QUANTISER = "quantiser.npz"
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    encoder: str  # The digest of the fingerprint that it was made for.
+    lists: int  # To look into, and
+    candidates: int  # to score exactly, for the default vote's k.
+    samples: int  # In the bank when those were chosen,
+    recall: float  # and what they reached.
+
+    @classmethod
+    def of(cls, bank: Snapshot) -> "Setting | None":
+        note = bank.settings.get(schema.INDEX_ID)
+        setting = cls(**json.loads(note.label)) if note else None
+        return setting if setting and setting.encoder == bank.fingerprint.digest else None
+
+    def note(self) -> schema.Sample:
+        return schema.setting(schema.INDEX_ID, vars(self))
+
+
+def effort_for(bank: Snapshot, exact: bool = False) -> Effort | None:
+    """How to search that version's index, if it has one and it is wanted."""
+    if exact or not (setting := Setting.of(bank)):
+        return None
+    # Samples added since may be of kinds that the quantiser never saw, and crowd its codes.
+    growth = max(1, bank.count() / setting.samples)
+    more = min(growth, 2) * max(1, growth / 2) ** 0.25
+    return Effort(setting.name, round(setting.lists * more), round(setting.candidates * more))
+
+
+@dataclass(frozen=True)
+class Index:
+    bank: str
+    name: str
+
+    @classmethod
+    def of(cls, bank: Snapshot) -> "Index | None":
+        return cls(bank.address, setting.name) if (setting := Setting.of(bank)) else None
+
+    def _address(self, file: str) -> str:
+        return f"{self.bank}/{FOLDER}/{self.name}/{file}"
+
+    def _write(self, file: str, data: bytes) -> None:
+        with storage.replacing(self._address(file)) as path:
+            path.write_bytes(data)
+
+    def create(self, quantiser: "Quantiser") -> None:
+        self._write(_QUANTISER, quantiser.to_bytes())
+
+    @property
+    def quantiser(self) -> "Quantiser":
+        return _quantiser(self._address(_QUANTISER))
+
+    def store(self, fragments: Sequence[lance.FragmentMetadata], codes: np.ndarray) -> None:
+        """For new fragments and the codes of all their rows, before they are committed."""
+        for fragment in fragments:
+            own, codes = codes[: fragment.physical_rows], codes[fragment.physical_rows :]
+            if len(own) >= LEAST_ROWS:
+                self._write(f"{fragment.files[0].path}.codes", own.tobytes())
+
+    def missing(self, bank: Snapshot) -> list[lance.LanceFragment]:
+        present = {entry.name for entry in storage.children(self._address("")[:-1])}
+        large = (each for each in bank.fragments if each.metadata.physical_rows >= LEAST_ROWS)
+        return [each for each in large if _codes_file(bank, each) not in present]
+
+    def cover(self, bank: Snapshot, fragment: lance.LanceFragment) -> None:
+        table = bank.read(fragment, [bank.vector.name])
+        live = self.quantiser.encode(vectors.from_arrow(table[bank.vector.name]))
+        codes = np.zeros((fragment.metadata.physical_rows, live.shape[1]), np.uint8)
+        codes[table[ROW].to_numpy() & 0xFFFFFFFF] = live
+        self._write(_codes_file(bank, fragment), codes.tobytes())
+
+    def read(self, data_file: str, rows: np.ndarray) -> np.ndarray:
+        """The codes of some ascending rows of a fragment, reading only their range."""
+        size, offsets = self.quantiser.code_size, (rows & 0xFFFFFFFF).astype(int)
+        reader = storage.Reader(self._address(f"{data_file}.codes"))
+        reader.seek(int(offsets[0]) * size)
+        data = reader.read(int(offsets[-1] + 1 - offsets[0]) * size)
+        reader.close()
+        return np.frombuffer(data, np.uint8).reshape(-1, size)[offsets - offsets[0]]
+
+
+@functools.lru_cache(2)
+def _quantiser(address: str) -> "Quantiser":
+    from raykb.search.quantiser import Quantiser
+
+    return Quantiser.from_bytes(storage.read(address))
+
+
+def _codes_file(bank: Snapshot, fragment: lance.LanceFragment) -> str:
+    return f"{file_of(fragment, bank.dataset, bank.vector.name)}.codes"
+
+
+def files_in_use(versions: Iterable[Snapshot], data_files: Iterable[str]) -> set[str]:
+    """The addresses of the index files that go with those versions and their data files."""
+    indexes = {index for version in versions if (index := Index.of(version))}
+    names = [_QUANTISER, *(f"{posixpath.basename(file)}.codes" for file in data_files)]
+    return {index._address(name) for index in indexes for name in names}

@@ -1,0 +1,100 @@
+"""Approximate top-k: FAISS proposes candidates from a few lists, and float64 decides among them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import faiss
+import numpy as np
+import torch
+
+from raykb.search import exact, scoring
+from raykb.search.blocks import Block, Matrix, starts
+from raykb.search.corpus import Effort
+from raykb.search.neighbors import Neighbors
+from raykb.search.quantiser import Quantiser
+from raykb.search.scoring import Queries
+from raykb.search.threads import spread
+
+_CANDIDATES = 2**17  # At a time, on one thread.
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """The codes of some matrices in one FAISS index. It never changes, so versions share it."""
+
+    quantiser: Quantiser
+    keys: list[object]  # Of those matrices, in order. It does not keep them alive.
+    firsts: np.ndarray  # The number of each one's first row in the index, and the total.
+    index: Any
+    nbytes: int
+
+    @classmethod
+    def of(cls, quantiser: Quantiser, parts: Iterable[tuple[Matrix, np.ndarray]]) -> "Segment":
+        plain, keys, firsts = quantiser.empty_index(), [], [0]
+        for matrix, codes in parts:
+            plain.add_sa_codes(codes, np.arange(firsts[-1], firsts[-1] + len(codes)))
+            keys.append(matrix.key)
+            firsts.append(firsts[-1] + len(codes))
+        index = faiss.IndexIVFPQFastScan(plain)
+        index.orig_invlists = None
+        index.referenced_objects = [plain.referenced_objects]  # It borrows the lists' centers.
+        return cls(quantiser, keys, np.array(firsts), index, firsts[-1] * (plain.code_size + 8))
+
+
+class Indexed:
+    """A segment as one version sees it, without the rows that are no longer samples."""
+
+    def __init__(self, segment: Segment, blocks: Sequence[Block]) -> None:
+        held = {block.matrix.key: block for block in blocks}
+        numbers = [number for number, key in enumerate(segment.keys) if key in held]
+        self.segment = segment
+        self.blocks = [held[segment.keys[number]] for number in numbers]
+        self._firsts = segment.firsts[numbers]
+        self._shifts = starts(self.blocks)[:-1] - self._firsts  # From the index's number to a pick.
+        self._total = sum(map(len, self.blocks))
+        self._selector = None
+        if self._total < segment.firsts[-1]:
+            live = np.zeros(segment.firsts[-1], bool)
+            for block, first in zip(self.blocks, self._firsts, strict=True):
+                rows = slice(0, len(block)) if block.is_whole else block.positions
+                live[first:][rows] = True
+            self._bitmap = np.packbits(live, bitorder="little")
+            self._selector = faiss.IDSelectorBitmap(self._bitmap)
+
+    def search(self, queries: np.ndarray, k: int, effort: Effort) -> Neighbors:
+        lists, count = effort.for_k(k)
+        if 4 * count > self._total:
+            return exact.search(self.blocks, queries, k)
+
+        def some(part: np.ndarray) -> Neighbors:
+            prepared = Queries.of(part, torch.device("cpu"))
+            picks = self._propose(prepared, lists, count)
+            found = scoring.nearest(
+                self.blocks, picks, scoring.cosines(self.blocks, prepared, picks), k
+            )
+            if (short := np.isinf(found.distances[:, -1])).any():  # Its lists held too few.
+                found[short] = exact.search(self.blocks, part[short], k)
+            return found
+
+        step = max(1, min(_CANDIDATES // count, math.ceil(len(queries) / torch.get_num_threads())))
+        if len(queries) <= step:
+            return some(queries)
+        parts = (queries[start : start + step] for start in range(0, len(queries), step))
+        return Neighbors.concatenate(list(spread(some, parts)), axis=0)
+
+    def _propose(self, queries: Queries, lists: int, count: int) -> torch.Tensor:
+        quantiser, index = self.segment.quantiser, self.segment.index
+        # By torch, whose threads `spread` has in hand, as it has FAISS's.
+        centered = queries.units() - torch.from_numpy(quantiser.mean)
+        projected = (centered @ torch.from_numpy(quantiser.projection)).numpy()
+        settings = faiss.SearchParametersIVF(nprobe=min(lists, index.nlist), sel=self._selector)
+        threads = faiss.omp_get_max_threads()
+        faiss.omp_set_num_threads(1)
+        _, numbers = index.search(projected, count, params=settings)
+        faiss.omp_set_num_threads(threads)
+        if not self._shifts.any():
+            return torch.from_numpy(numbers)
+        picks = numbers + self._shifts[self._firsts.searchsorted(numbers, "right") - 1]
+        return torch.from_numpy(np.where(numbers < 0, -1, picks))
