@@ -14,7 +14,7 @@ from benchmarks import showing
 from benchmarks.bench import Bench
 
 BARE = ["exact", "encoding"]  # These need neither Lance, Ray nor weights.
-PARTS = [*BARE, "index", "adding", "photos", "int8", "classifying", "serving", "editing", "scale"]
+PARTS = [*BARE, "index", "images", "photos", "serving", "editing", "scale"]
 
 
 def main():

@@ -74,15 +74,15 @@ def uneven(train, scratch):
     """Clean labels, with one class cut to a twentieth: beside its rival, and beside all others."""
     labels = train["true_label"].to_numpy()
     for large, small in UNEVEN:
-        for others in (labels == large, labels != small):
-            few = np.flatnonzero(labels == small)[: (labels == large).sum() // 20]
-            table = train.take(pa.array([*np.flatnonzero(others), *few]))
-            bank = bank_of(table, "true_label", scratch / f"{small}-{len(table)}")
-            flagged = [each.label == small for each in bank.audit().findings]
-            print(
-                f"{len(few)} {small} among {len(table)}: {sum(flagged)} flagged, "
-                f"and {(len(flagged) - sum(flagged)) / others.sum():.1%} of the others"
-            )
+        size = (labels == large).sum() // 20
+        for others, draws in ((labels == large, 4), (labels != small, 1)):
+            counts = []
+            for draw in range(draws):
+                few = np.flatnonzero(labels == small)[draw * size :][:size]
+                table = train.take(pa.array([*np.flatnonzero(others), *few]))
+                bank = bank_of(table, "true_label", scratch / f"{small}-{len(table)}-{draw}")
+                counts.append(sum(each.label == small for each in bank.audit().findings))
+            print(f"{size} {small} among {len(table)}: {counts} flagged")
 
 
 def main():

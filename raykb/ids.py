@@ -1,10 +1,12 @@
 """A sample's id: the first 128 bits of a SHA-256, in hexadecimal."""
 
+import binascii
 import hashlib
 import re
 from collections.abc import Iterable
 
 import numpy as np
+import pyarrow as pa
 
 PACKED = np.dtype("S16")
 
@@ -20,6 +22,19 @@ def is_one(text: str) -> bool:
 def pack(ids: Iterable[str]) -> np.ndarray:
     """Ids in 16 bytes each, for indexes over a whole bank."""
     return np.frombuffer(bytes.fromhex("".join(ids)), PACKED)
+
+
+def pack_column(column: pa.ChunkedArray) -> np.ndarray:
+    """As `pack`, without making a string of each."""
+    joined = column.cast(pa.binary(32)).combine_chunks()
+    digits = joined.buffers()[1][32 * joined.offset : 32 * (joined.offset + len(joined))]
+    return np.frombuffer(binascii.unhexlify(digits), PACKED)
+
+
+def order_of(packed: np.ndarray) -> np.ndarray:
+    """As `argsort`. Numbers sort far faster than bytes, and leave the second pass nothing to do."""
+    rough = packed.view(">u8")[::2].astype(np.uint64).argsort()
+    return rough[packed[rough].argsort(kind="stable")]
 
 
 def unpack(packed: bytes) -> str:

@@ -22,7 +22,7 @@ def plain(tower, planes):
 
 def measure(bench):
     if bench.device != "cuda":
-        return  # The part `adding` times a CPU's encoders from end to end.
+        return  # The part `images` times a CPU's encoders from end to end.
     bench.figure("GPU", torch.cuda.get_device_name())
     pixels = np.random.default_rng(0).integers(0, 256, (BATCH, 224, 224, 3), np.uint8)
     planes = torch.randn(BATCH, 3, 224, 224).pin_memory()

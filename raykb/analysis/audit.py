@@ -18,7 +18,7 @@ from raykb.vote.voter import Voter
 
 BALLOT = replace(Ballot.of(), auditing=True)
 # Chosen on simulated mistakes. docs/accuracy.md has the method.
-_WORTH_A_LOOK, _ALLOWANCE = 0.2, 0.4
+_WORTH_A_LOOK, _ALLOWANCE = 0.2, 0.45
 _TWINS_NAMED = 5
 
 

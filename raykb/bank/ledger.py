@@ -1,14 +1,17 @@
 """What a bank knew when `add` began, and which of it the sources still confirm."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from raykb import ids
 from raykb.bank import schema
+from raykb.bank.rows import RowIndex
 from raykb.bank.snapshot import Snapshot
 from raykb.records import LAST, STALE, Location
 
@@ -30,6 +33,7 @@ _ENTRY = np.dtype(
     ]
 )
 _NO_LABEL = -1
+_MOST_ADDRESSES = 32  # To compare every uri with.
 
 
 class State(NamedTuple):
@@ -42,27 +46,52 @@ def _outcome(entry: np.void) -> str:
     return "overridden" if entry["overridden"] else "unchanged"
 
 
+def _concerned(table: pa.Table, addresses: Sequence[str]) -> pa.Table:
+    """The samples that were seen under an address, or in a source that is under or over one."""
+    lists = table["locations"].combine_chunks()
+    sources, uris = (lists.flatten().field(name) for name in ("source", "uri"))
+    related = [
+        source
+        for source in sources.unique().to_pylist()
+        if any(source.startswith(each) or each.startswith(source) for each in addresses)
+    ]
+    chosen = pc.is_in(sources, pa.array(related, pa.string()))
+    for address in addresses:
+        chosen = pc.or_(chosen, pc.starts_with(uris, address))
+    return table.take(lists.value_parent_indices().filter(chosen).unique())
+
+
 class Ledger:
-    def __init__(self, snapshot: Snapshot | None, keep_originals: bool = False) -> None:
+    def __init__(
+        self,
+        snapshot: Snapshot | None,
+        rows: RowIndex,
+        under: Sequence[str] | None,
+        keep_originals: bool,
+    ) -> None:
+        """If the run lists only what is `under` some addresses, other samples take no time."""
         self._numbers: dict[str, int] = defaultdict(count().__next__)
         self._archive_sizes: dict[str, int] = {}  # By stamp: as read, and as stored now.
         self._archive_counts: Counter[str] = Counter()
         self._skipped_archives: list[int] = []
-        self._removed: list[str] = []
+        self._under = under
         self.renames = snapshot.renames() if snapshot else {}
         self.successors: dict[str, set[str]] = defaultdict(set)  # Of samples with a decision.
         tables = snapshot.scan(schema.FACTS.names, notes=True) if snapshot else ()
+        if under and len(under) <= _MOST_ADDRESSES and not keep_originals:
+            tables = (_concerned(table, under) for table in tables)
         batches = (batch for table in tables for batch in table.to_batches(8192))
         parts = [self._entries_of(schema.samples_of(batch), keep_originals) for batch in batches]
         entries = np.concatenate([np.empty(0, _ENTRY), *parts])
         del parts
         self._entries = entries = entries[entries["place"].argsort()]
         self._places = entries["place"].copy()
-        removed = ids.pack(self._removed)  # A purge leaves them no location.
-        self._ids = np.union1d(entries["id"], removed)
+        self._ids = rows.all_ids(snapshot) if snapshot else np.empty(0, ids.PACKED)
+        self._entered = np.unique(entries["id"])
         self.encoded = self._ids  # Sorted ids that need no encoding.
         if not entries["complete"].all():
-            self.encoded = np.union1d(entries["id"][entries["complete"]], removed)
+            lacking = np.setdiff1d(self._entered, entries["id"][entries["complete"]])
+            self.encoded = np.delete(self._ids, self._ids.searchsorted(lacking))
         self._same_bytes = np.zeros(len(entries), bool)  # As any source lists that place now.
         self._listed = np.zeros(len(entries), bool)  # By its own source.
         self._label_now = np.full(len(entries), _NO_LABEL, np.int32)  # Of whatever is there.
@@ -70,8 +99,7 @@ class Ledger:
     def _entries_of(self, samples: list[schema.Sample], keep_originals: bool) -> np.ndarray:
         entries = []
         for sample in samples:
-            if removed := sample.decision == schema.REMOVED:
-                self._removed.append(sample.id)
+            removed = sample.decision == schema.REMOVED
             for location in sample.locations:
                 stamp, _, size = location.stamp.partition(LAST)
                 complete = not keep_originals or sample.has_original or location.is_vector
@@ -185,4 +213,6 @@ class Ledger:
                 displaced = not self._same_bytes[n] and self._label_now[n] >= 0
                 same_label = self._label_now[n] == entry["label"]
                 return State(bool(self._listed[n]), bool(displaced), bool(same_label))
-        return None
+        is_elsewhere = self.knew(id_) and not ids.among(id_, self._entered)
+        is_ours = location.source in (self._under or ())
+        return State(False, False, False) if is_elsewhere and not is_ours else None

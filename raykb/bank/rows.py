@@ -28,9 +28,18 @@ class RowIndex:
         if not len(known):
             return rows, np.zeros(len(wanted), bool)
         packed = ids.pack(wanted)
-        positions = known.searchsorted(packed).clip(max=len(known) - 1)
+        order, positions = ids.order_of(packed), np.empty(len(packed), int)
+        positions[order] = known.searchsorted(packed[order]).clip(
+            max=len(known) - 1
+        )  # In cache order.
         held = known[positions] == packed
         return rows[positions[held]], held
+
+    def all_ids(self, snapshot: Snapshot) -> np.ndarray:
+        """Packed and sorted, with those of removed samples."""
+        with self._lock:
+            self._follow(snapshot)
+            return self._ids
 
     def fetch(self, snapshot: Snapshot, wanted: Collection[str]) -> dict[str, tuple[int, Sample]]:
         """The row and facts of each wanted id that this version holds."""
@@ -49,13 +58,13 @@ class RowIndex:
         }
         fresh = [n for n, state in states.items() if self._fragments.get(n) != state]
         tables = (snapshot.read(fragments[number], ["id"]) for number in fresh)
-        added = [(ids.pack(table["id"].to_pylist()), table[ROW].to_numpy()) for table in tables]
+        added = [(ids.pack_column(table["id"]), table[ROW].to_numpy()) for table in tables]
         if outdated := [n for n, state in self._fragments.items() if states.get(n) != state]:
             keep = ~np.isin(self._rows >> 32, outdated)
             self._ids, self._rows = self._ids[keep], self._rows[keep]
         if added:
             new_ids, new_rows = (np.concatenate(column) for column in zip(*added, strict=True))
-            order = new_ids.argsort()
+            order = ids.order_of(new_ids)
             positions = self._ids.searchsorted(new_ids[order])
             self._ids = np.insert(self._ids, positions, new_ids[order])
             self._rows = np.insert(self._rows, positions, new_rows[order])

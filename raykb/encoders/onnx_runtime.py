@@ -70,9 +70,10 @@ def _quantise(fingerprint: Fingerprint, path: Path) -> None:
 
 
 def _convert(fingerprint: Fingerprint, path: Path) -> None:
+    import onnx
     import torch
 
-    from raykb.encoders import models
+    from raykb.encoders import first_token, models
 
     model = models.load_checked(fingerprint).images
     example = torch.zeros(2, fingerprint.side, fingerprint.side, 3, dtype=torch.uint8)
@@ -93,3 +94,6 @@ def _convert(fingerprint: Fingerprint, path: Path) -> None:
             f"{fingerprint.name} does not convert to ONNX, so it runs only on a GPU. "
             "Choose another encoder for this machine."
         ) from error
+    graph = onnx.load(path, load_external_data=False)
+    first_token.take_it_early(graph)
+    onnx.save(graph, path)

@@ -12,6 +12,7 @@ from raykb.bank import commits
 from raykb.bank.commits import Command
 from raykb.bank.intake import Intake, conflict, take_in
 from raykb.bank.ledger import Ledger
+from raykb.bank.rows import RowIndex
 from raykb.bank.schema import RENAMES_ID
 from raykb.bank.settlement import Settlement
 from raykb.bank.snapshot import Snapshot
@@ -95,7 +96,10 @@ class _Run:
         self._snapshot = Snapshot.find(address)
         if not self._snapshot:
             commits.check_vacant(address)
-        self._ledger = Ledger(self._snapshot, options.keep_originals)
+        # A manifest may name files anywhere. All else lists only what is under its own address.
+        anywhere = any(map(sources.is_manifest, entries))
+        self._rows, under = RowIndex(), None if anywhere else self._sources
+        self._ledger = Ledger(self._snapshot, self._rows, under, options.keep_originals)
         self._intake = intake
         self._arrivals = Arrivals()
         self._images = Work()
@@ -178,7 +182,7 @@ class _Run:
         )
         if self._images.count:
             compatibility.check_takes_images(fingerprint)
-        writer = Writer(self._address, fingerprint, command, options.dry_run)
+        writer = Writer(self._address, fingerprint, command, options.dry_run, self._rows)
 
         def commit(chunk: list[Record]) -> None:
             ids = {RENAMES_ID, *(record.id for record in chunk)}

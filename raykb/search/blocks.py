@@ -1,5 +1,6 @@
 """Samples as a shard holds them: float16 vectors, in the GPU's memory if it has room."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -58,6 +59,13 @@ class Block:
     @property
     def is_whole(self) -> bool:
         return len(self) == len(self.matrix.vectors)
+
+    @functools.cached_property
+    def holes(self) -> torch.Tensor:
+        """The matrix rows that are no samples."""
+        gone = np.ones(len(self.matrix.vectors), bool)
+        gone[self.positions] = False
+        return torch.from_numpy(np.flatnonzero(gone)).to(self.matrix.vectors.device)
 
     def where(self, chosen: np.ndarray) -> "Block":
         return Block(self.matrix, self.positions[chosen], self.samples.filter(chosen))
@@ -120,13 +128,8 @@ def tiles(blocks: Sequence[Block], size: int, stride: int = 1) -> Iterator[Tile]
             for some in torch.from_numpy(block.positions[::stride].copy()).to(device).split(size):
                 yield Tile(matrix, some, first)
             continue
-        gone = None
-        if not block.is_whole:
-            gone = np.ones(rows, bool)
-            gone[block.positions] = False
         for start in range(0, rows, size):
-            part = slice(start, min(start + size, rows))
-            holes = (
-                None if gone is None else torch.from_numpy(np.flatnonzero(gone[part])).to(device)
-            )
-            yield Tile(matrix, part, first, holes)
+            holes = None
+            if not block.is_whole:
+                holes = block.holes[(block.holes >= start) & (block.holes < start + size)] - start
+            yield Tile(matrix, slice(start, min(start + size, rows)), first, holes)

@@ -57,7 +57,7 @@ def choose(blocks: Sequence[Block], score: Pass, count: int) -> Candidates:
 def _scored(tile: Tile, score: Pass) -> tuple[torch.Tensor, torch.Tensor]:
     scores, margins = score(tile)
     if tile.holes is not None:
-        scores.index_fill_(0, tile.holes.to(scores.device), -math.inf)
+        scores.index_fill_(0, tile.holes, -math.inf)
     return scores, margins
 
 

@@ -30,8 +30,8 @@ class Effort(NamedTuple):
     candidates: int
 
     def for_k(self, k: int) -> tuple[int, int]:
-        # The nearest few lie in the same lists, and are as easily crowded out as the rest.
-        lists = round(self.lists * max(1, k / TUNED_K) ** 0.5)
+        # The nearest few need as many lists as 200 do. Many more reach into other classes.
+        lists = round(self.lists * max(1, k / TUNED_K) ** 1.5)
         return lists, round(self.candidates * (k + 60) / (TUNED_K + 60))
 
 

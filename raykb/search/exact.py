@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from raykb.search import passes, scoring
+from raykb.search import gpu, passes, scoring
 from raykb.search.blocks import Block
 from raykb.search.candidates import Candidates, choose
 from raykb.search.neighbors import Neighbors
@@ -22,26 +22,27 @@ def search(blocks: Sequence[Block], queries: np.ndarray, k: int) -> Neighbors:
     if not total or not len(queries):
         return Neighbors.none(len(queries))
     prepared, k = Queries.of(queries, blocks[0].matrix.vectors.device), min(k, total)
-    kind = passes.quickest(blocks, len(queries))
-    return _search(blocks, prepared, k, kind, k + _SPARE if kind.is_fine else 2 * k + 4 * _SPARE)
+    return _search(blocks, prepared, k)
 
 
-def _search(
-    blocks: Sequence[Block], queries: Queries, k: int, kind: type[passes.Pass], count: int
-) -> Neighbors:
-    count = min(count, total := sum(map(len, blocks)))
-    if (batches := math.ceil(len(queries) / max(1, min(1024, _CANDIDATES // count)))) > 1:
+def _search(blocks: Sequence[Block], queries: Queries, k: int, count: int = 0) -> Neighbors:
+    """With a `count` it is a second try, among that many candidates of a pass in float32."""
+    batches = min(len(queries), math.ceil(len(queries) * max(1024, count, 2 * k) / _CANDIDATES))
+    if batches > 1:
         step = math.ceil(len(queries) / batches)
         parts = (queries[start : start + step] for start in range(0, len(queries), step))
-        return Neighbors.concatenate([_search(blocks, e, k, kind, count) for e in parts], axis=0)
+        return Neighbors.concatenate([_search(blocks, part, k, count) for part in parts], axis=0)
 
-    candidates = choose(blocks, kind(queries.units()), count)
+    total, kind = sum(map(len, blocks)), passes.quickest(blocks, len(queries), fine=bool(count))
+    in_half = queries.vectors.is_cuda and not count
+    is_fine = kind.is_fine and not in_half
+    count = min(total, count or (k + _SPARE if is_fine else 2 * k + 4 * _SPARE))
+    units = queries.units()
+    candidates = gpu.choose(blocks, units, count) if in_half else choose(blocks, kind(units), count)
     cosines, unsure = _settle(blocks, queries, candidates, k)
     found = scoring.nearest(blocks, candidates.picks, cosines, k)
     if len(unsure) and count < total:
-        finer = passes.quickest(blocks, len(unsure), fine=True)
-        more = 4 * count if kind.is_fine else count
-        found[unsure.cpu().numpy()] = _search(blocks, queries[unsure], k, finer, more)
+        found[unsure.cpu().numpy()] = _search(blocks, queries[unsure], k, 4 * count)
     return found
 
 

@@ -1,15 +1,24 @@
 """The sums from which a bank's mean and scatter follow."""
 
+import functools
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
 # Vectors are summed as whole numbers of this many steps to the unit. float64 adds those exactly up
 # to 500 million samples, so neither the order of edits nor the split into shards leaves a trace.
 STEPS = 4096
+
+
+@functools.cache
+def _steps_by_bits() -> np.ndarray:
+    """Of every float16. Looking them up takes one pass where computing them takes four."""
+    with np.errstate(invalid="ignore"):
+        return np.rint(np.arange(2**16, dtype=np.uint16).view(np.float16).astype(float) * STEPS)
 
 
 @dataclass(frozen=True)
@@ -24,12 +33,14 @@ class Moments:
 
     @classmethod
     def of(cls, vectors: np.ndarray, labels: Sequence[str]) -> "Moments":
-        steps = np.rint(vectors.astype(np.float32, copy=False) * STEPS).astype(np.float64)
-        rows: dict[str, list[int]] = {}
-        for row, label in enumerate(labels):
-            rows.setdefault(label, []).append(row)
-        sums = {label: steps[members].sum(axis=0) for label, members in rows.items()}
-        return cls(steps.T @ steps, sums, Counter(labels))
+        steps = _steps_by_bits().take(
+            vectors.astype(np.float16, copy=False).view(np.uint16), mode="wrap"
+        )
+        counts = Counter(labels)
+        numbers = {label: number for number, label in enumerate(counts)}
+        members = [numbers[label] for label in labels], np.arange(len(labels))
+        sums = csr_array((np.ones(len(labels)), members), (len(counts), len(labels))) @ steps
+        return cls(steps.T @ steps, dict(zip(counts, sums, strict=True)), counts)
 
     def __add__(self, other: "Moments") -> "Moments":
         sums = self.sums | {name: self.sums.get(name, 0) + s for name, s in other.sums.items()}

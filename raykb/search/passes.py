@@ -11,6 +11,11 @@ from raykb.search.blocks import Block, Tile, repay_compiling
 from raykb.search.threads import spread
 
 
+def rounding_of(queries: torch.Tensor) -> float:
+    """The most by which float32 can miss a product of unit vectors of that length."""
+    return 2 * (queries.shape[1] + 4) * float(np.finfo(np.float32).eps)
+
+
 class Pass(abc.ABC):
     rows = 2**12  # Of a tile.
     is_fine = True  # Its margin is float32's rounding, so it tells nearly all samples apart.
@@ -18,8 +23,7 @@ class Pass(abc.ABC):
     def __init__(self, queries: torch.Tensor) -> None:
         self.queries = queries  # Of unit length, in float32.
         self.over: Any = map if queries.is_cuda else spread
-        rounding = 2 * (queries.shape[1] + 4) * float(np.finfo(np.float32).eps)
-        self._margins = queries.new_full((len(queries),), rounding)
+        self._margins = queries.new_full((len(queries),), rounding_of(queries))
 
     @abc.abstractmethod
     def __call__(self, tile: Tile) -> tuple[torch.Tensor, torch.Tensor]:
@@ -27,8 +31,6 @@ class Pass(abc.ABC):
 
 
 def quickest(blocks: Sequence[Block], queries: int, fine: bool = False) -> type[Pass]:
-    if blocks[0].matrix.vectors.is_cuda:
-        return Float if fine else Half
     if not repay_compiling(blocks):
         return Float
     return Streaming if queries < 6 else Float if fine else Integer
@@ -36,6 +38,10 @@ def quickest(blocks: Sequence[Block], queries: int, fine: bool = False) -> type[
 
 class Float(Pass):
     """By the library's float32 product."""
+
+    def __init__(self, queries: torch.Tensor) -> None:
+        super().__init__(queries)
+        self.rows *= 16 if queries.is_cuda else 1
 
     def __call__(self, tile: Tile) -> tuple[torch.Tensor, torch.Tensor]:
         vectors = tile.vectors()
@@ -79,19 +85,3 @@ class Integer(Pass):
 
         scores = kernels.integer_products(tile.bits(), tile.scales().numpy(), self._panels)
         return torch.from_numpy(scores)[: len(tile.scales()), : len(self.queries)], self._margins
-
-
-class Half(Pass):
-    """On a GPU's tensor cores, with the stored float16 as it is."""
-
-    rows, is_fine = 2**16, False
-
-    def __init__(self, queries: torch.Tensor) -> None:
-        super().__init__(queries)
-        self._halves = queries.half()
-        lost = torch.linalg.vector_norm(queries - self._halves.float(), dim=1)
-        self._margins += 1.01 * lost + 2.0**-11  # A score is float16 too, though its sum is not:
-        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
-
-    def __call__(self, tile: Tile) -> tuple[torch.Tensor, torch.Tensor]:
-        return tile.vectors() @ self._halves.T, self._margins + tile.matrix.slack

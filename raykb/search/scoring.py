@@ -75,7 +75,7 @@ def _by_gathering(
         for b, own, first in _by_block(blocks, distinct.cpu().numpy())
     ]
     vectors = torch.cat([matrix.vectors.index_select(0, rows) for matrix, rows in owned])
-    lengths = torch.cat([matrix.lengths[rows] for matrix, rows in owned])
+    lengths = torch.cat([matrix.lengths.index_select(0, rows) for matrix, rows in owned])
     stored = vectors.index_select(0, places.flatten()).float().double().unflatten(0, picks.shape)
     return (queries[:, None] @ stored.mT)[:, 0] / lengths[places]
 

@@ -9,7 +9,7 @@ from raykb.records import Record
 from raykb.sources import folder, manifest, parquet, webdataset
 from raykb.sources.listing import Archive, Reading
 
-__all__ = ["Archive", "Reading", "listing", "locate"]
+__all__ = ["Archive", "Reading", "is_manifest", "listing", "locate"]
 
 _ARCHIVES = (*webdataset.SUFFIXES, ".parquet")
 
@@ -39,6 +39,11 @@ def listing(source: storage.Entry, reading: Reading) -> Iterator[Record | Archiv
             f"{source.address} is not a source. Name a folder, an image, a manifest "
             f"({', '.join(manifest.SUFFIXES)}), a .parquet file or a .tar shard."
         )
+
+
+def is_manifest(source: storage.Entry) -> bool:
+    suffix = "" if source.is_folder else storage.suffix(source.address)
+    return suffix in manifest.SUFFIXES or (suffix == ".parquet" and parquet.is_manifest(source))
 
 
 def _folder(source: storage.Entry, reading: Reading) -> Iterator[Record | Archive]:

@@ -52,6 +52,11 @@ class _Table:
         return Location(source, uri, stamp, self.columns.label_of(row, f"row {number}"), meta)
 
 
+def is_manifest(file: storage.Entry) -> bool:
+    with _open(file.address) as parquet:
+        return all(map(_is_text, parquet.schema_arrow))
+
+
 def listing(file: storage.Entry, source: str, reading: Reading) -> Iterator[Record | Archive]:
     with _open(file.address) as parquet:
         schema, metadata = parquet.schema_arrow, parquet.metadata

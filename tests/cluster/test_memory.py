@@ -14,13 +14,13 @@ def test_nodes_added_make_room_for_a_bank_and_for_its_growth(cluster, tmp_path):
         return bank.add(file, encoder="none").version  # 180 MB more, in one commit.
 
     first = grow(0)
-    nodes = [cluster.add_node(gigabytes=0.72) for _ in range(2)]
+    nodes = [cluster.add_node(gigabytes=0.92) for _ in range(2)]
     refused = run("serve", bank.address, **cluster.environment)
     assert refused.returncode == 1
     assert "0.18 GB does not fit" in refused.stderr
-    assert "0.72, 0.72 GB free" in refused.stderr
+    assert "0.92, 0.92 GB free" in refused.stderr
 
-    nodes.append(cluster.add_node(gigabytes=0.72))
+    nodes.append(cluster.add_node(gigabytes=0.92))
     query = {"vectors": random_vectors(1, 1400, seed=9).tolist()}
     with (
         serving(bank.address, **cluster.environment) as client,
@@ -32,7 +32,7 @@ def test_nodes_added_make_room_for_a_bank_and_for_its_growth(cluster, tmp_path):
         assert (stuck["version"], stuck["behind"]["latest_version"]) == (first, second)
         assert "does not fit" in stuck["behind"]["reason"]
 
-        cluster.add_node(gigabytes=3.2)
+        cluster.add_node(gigabytes=4)
         moved = wait_until(lambda: not (info := client.get("/v1/bank").json())["behind"] and info)
         assert (moved["version"], moved["samples"], len(moved["shards"])) == (second, 128_000, 4)
         [found] = client.post("/v1/search", json=query).json()["neighbors"]

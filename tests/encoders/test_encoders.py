@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
+import raykb
 from raykb import RaykbError, encoders, ids, images
 from raykb.encoders import models
 from raykb.encoders.torch_runtime import TorchEncoder
@@ -83,3 +84,36 @@ def test_weights_that_cannot_be_downloaded_leave_a_message_and_no_bank(tmp_path,
     assert "Can't download or load the weights of clip-vit-b32" in done.stderr
     assert "Traceback" not in done.stderr
     assert not (tmp_path / "bank").exists()
+
+
+def test_int8_is_near_float_and_the_same_in_any_batch(real_photos):
+    fingerprint = encoders.describe("clip-vit-b32", precision="fast")
+    pixels = np.stack([fingerprint.pixels(images.decode(data)) for data in real_photos])
+    encode = encoders.load(fingerprint)
+    together, exact = encode(pixels), encoders.load(fingerprint.model)(pixels)
+    assert 0.995 < (together * exact).sum(axis=1).min() < 0.99999
+    assert (encode(pixels[2:3]) == together[2]).all()
+    assert (encode(np.stack([255 * np.ones_like(pixels[0]), pixels[2]]))[1] == together[2]).all()
+
+
+def test_precision_is_a_setting_of_the_bank(filled, photos, tiny, tmp_path):
+    with pytest.raises(RaykbError, match="The bank's precision is float"):
+        filled.add(photos, precision="fast")
+    filled.export(floats := tmp_path / "floats.parquet")
+    assert filled.reindex(tiny, precision="fast").encoded == 12
+    assert filled.add(floats).added == 12
+    assert filled.info()["fingerprint"]["precision"] == "fast"
+    filled.export(fast := tmp_path / "fast.parquet")
+    with pytest.raises(RaykbError, match=r"differs from the bank's .* in: precision"):
+        raykb.Bank(tmp_path / "other").add(floats, fast)
+
+
+def test_a_large_jpeg_decoded_small_keeps_its_vector():
+    fingerprint, file, turned = encoders.describe("clip-vit-b32"), io.BytesIO(), Image.Exif()
+    turned[0x0112] = 6
+    photo = Image.fromarray(load_sample_images().images[0]).resize((4000, 3000))
+    photo.save(file, "JPEG", exif=turned)
+    small, whole = (images.decode(file.getvalue(), draft) for draft in (fingerprint.draft, 0))
+    assert (small.size, whole.size) == ((375, 500), (3000, 4000))
+    one, other = encoders.load(fingerprint)(np.stack([*map(fingerprint.pixels, (small, whole))]))
+    assert one @ other >= 0.995

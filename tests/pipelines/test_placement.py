@@ -16,7 +16,7 @@ def test_a_small_bank_gets_one_shard_and_a_large_one_uses_every_node():
 
 
 def test_uneven_nodes_get_smaller_shards():
-    layout = plan(8 * GB, nodes(9, 4), None)
+    layout = plan(8 * GB, nodes(9.4, 4.2), None)
     assert (layout.shards, layout.memory <= 4 * GB, layout.holds(8 * GB)) == (3, True, True)
 
 
@@ -26,5 +26,5 @@ def test_replicas_cannot_share_the_one_large_node():
 
 
 def test_a_bank_that_cannot_fit_is_refused_with_the_numbers():
-    with pytest.raises(RaykbError, match=r"4\.00 GB .* 3\.10 GB each, .* 2\.00, 2\.00 GB free"):
+    with pytest.raises(RaykbError, match=r"4\.00 GB .* 3\.30 GB each, .* 2\.00, 2\.00 GB free"):
         plan(4 * GB, nodes(2, 2), None)

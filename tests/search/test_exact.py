@@ -1,14 +1,15 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from raykb import ids
-from raykb.search import exact
+from raykb.search import blocks, exact, passes
 from raykb.search.blocks import Block, Matrix
 from raykb.search.neighbors import merge
-from raykb.vectors import for_storage
+from raykb.vectors import for_storage, unit
 from tests.makers import brute_force, random_vectors
 
 
@@ -50,3 +51,42 @@ def test_a_distance_has_the_same_bits_in_any_batch_and_split():
     together = sharded_search(vectors, names, queries, 10, shards=1)
     alone = sharded_search(vectors, names, queries[-1:], 10, shards=3)
     assert together.distances[-1].tolist() == alone.distances[0].tolist()
+
+
+@pytest.fixture(params=["library", "kernels"])
+def either_way(request, monkeypatch):
+    if request.param == "kernels":
+        monkeypatch.setattr(blocks, "_WORTH_COMPILING", 0)
+
+
+@pytest.mark.parametrize("queries", [1, 7, 40])
+@pytest.mark.parametrize("shape", ["spread", "tight", "copies", "sorted"])
+def test_every_pass_finds_the_true_neighbors_among_holes(either_way, queries, shape):
+    drawn = random_vectors(12_000 + queries, 33)
+    drawn = {"tight": 1 + drawn / 300, "copies": drawn[np.arange(len(drawn)) % 9]}.get(shape, drawn)
+    asked, vectors = drawn[-queries:], for_storage(drawn[:12_000])
+    if shape == "sorted":  # Every sampled row is among the farthest.
+        vectors[::61] = for_storage(-asked.mean(axis=0))
+    names = [f"{number:032x}" for number in range(12_000)]
+    live = np.arange(12_000) % 5 > np.repeat([0, 2], 6000)
+    halves = (slice(0, 6000), slice(6000, None))
+    found = exact.search([block(vectors[h], names[h]).where(live[h]) for h in halves], asked, 30)
+
+    distances = 1 - unit(asked) @ unit(vectors).T
+    distances[:, ~live] = 9
+    assert found.distances == pytest.approx(np.sort(distances)[:, :30], abs=1e-8)
+    rows = np.vectorize(lambda name: int(name, 16))(found.ids)
+    assert found.distances == pytest.approx(np.take_along_axis(distances, rows, 1), abs=1e-8)
+    if shape == "copies":
+        assert (rows == distances.round(9).argsort(kind="stable")[:, :30]).all()
+
+
+@pytest.mark.parametrize("kind", [passes.Float, passes.Streaming, passes.Integer])
+def test_a_pass_never_bounds_a_cosine_from_below(kind):
+    # Equal numbers all round the same way, which is the worst case.
+    drawn = np.vstack([random_vectors(200, 512), np.ones((1, 512)), -np.eye(512)[:3], np.tri(512)])
+    vectors, queries = for_storage(drawn), unit(drawn[::3])
+    [tile] = blocks.tiles([block(vectors, [""] * len(vectors))], 10**4)
+    scores, margins = kind(torch.from_numpy(queries).float())(tile)
+    slack = (scores + margins).numpy() - unit(vectors) @ queries.T
+    assert 0 <= slack.min() <= slack.max() < 0.002

@@ -21,7 +21,9 @@ def test_ridge_weights_are_those_of_kernel_ridge_regression():
     neighbors, [query] = unit(random_vectors(30)), unit(random_vectors(1, seed=1))
     # On unit vectors exp(a·b − 1) is the Gaussian kernel with γ = 1/2.
     model = KernelRidge(alpha=0.3, kernel="rbf", gamma=0.5).fit(neighbors, np.eye(30))
-    assert ridge.weights(query, neighbors) == pytest.approx(model.predict([query])[0], abs=1e-9)
+    assert ridge.weights(query, neighbors, 0.3) == pytest.approx(
+        model.predict([query])[0], abs=1e-9
+    )
 
 
 def test_the_space_whitens_the_scatter_within_classes():
