@@ -1,6 +1,8 @@
 """The peer for `/v1/search`: Ray Serve passing a vector to two shards that do nothing."""
 
 import asyncio
+import contextlib
+import signal
 import sys
 import time
 
@@ -29,10 +31,11 @@ class Router:
 
 
 if __name__ == "__main__":
-    with runtime.connected():
+    with contextlib.suppress(KeyboardInterrupt), runtime.connected():
         serve.start(
             http_options={"host": "127.0.0.1", "port": int(sys.argv[1])}, logging_config=QUIET
         )
         serve.run(Router.bind(*(Shard.options(name=f"shard-{n}").bind() for n in range(2))))
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         print("{}", flush=True)
         time.sleep(3600)

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import secrets
-import signal
 import socket
 import subprocess
 
@@ -22,7 +21,6 @@ def started(*command):
         map(str, (*command, port)),
         env=os.environ | {"RAYKB_TOKEN": token},
         stdout=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     ) as server:
         try:
             assert server.stdout.readline(), "the server did not start"
@@ -32,7 +30,7 @@ def started(*command):
             ) as client:
                 yield client
         finally:
-            server.send_signal(signal.SIGINT)
+            server.terminate()
 
 
 def served(bank, shards=2):

@@ -2,9 +2,9 @@
 # One image serves CPU and GPU nodes, since PyTorch's wheels bring their own CUDA libraries.
 FROM python:3.11-slim
 
-# KubeRay's probes use wget, and Ray's VM launcher uses rsync.
+# KubeRay's probes use wget, and Ray's VM launcher uses rsync. --precision fast compiles on a GPU.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends rsync wget \
+    && apt-get install -y --no-install-recommends gcc libc6-dev rsync wget \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml README.md /opt/raykb/

@@ -12,4 +12,5 @@ applications:
       bank: s3://raykb/shop
       replicas: 2
       # shards: 4    By default, from the bank's size and the nodes' memory.
+      # at: live     A tag to follow. By default, the latest version.
       # encoders: 8  By default, as many as replicas.

@@ -2,8 +2,8 @@
 
 import itertools
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from statistics import median
 
 from benchmarks.bench import seconds
@@ -23,6 +23,8 @@ def measure(bench):
     files = sorted(bench.some_images("test", IMAGES).glob("*/*"))
     with started(sys.executable, "-m", "benchmarks.empty_fan_out") as client:
         empty = search_time(client, queries)
+    bank.classify(files[:8])  # Loads the bank and the encoder, as a server has.
+    batch = seconds(partial(bank.classify, files[::2]))
     with served(bank.address) as client:
 
         def classify(file):
@@ -32,10 +34,8 @@ def measure(bench):
         ours = search_time(client, queries)
         with ThreadPoolExecutor(CLIENTS) as pool:
             serving = seconds(lambda: list(pool.map(classify, files)))
+    # Half before and half after, as a shared machine's speed drifts.
+    batch += seconds(partial(bank.classify, files[1::2]))
     bench.compare("One /v1/search, median", ours, "an empty Serve fan-out", empty, "ms")
-
-    bank.classify(files[:8])  # Loads the bank and the encoder, as the server had.
-    start = time.perf_counter()
-    bank.classify(files)
     what = f"serve, {IMAGES} images from {CLIENTS} clients, one a request"
-    bench.compare(what, serving, "batch classify, loaded", time.perf_counter() - start, "s")
+    bench.compare(what, serving, "batch classify, loaded", batch, "s")

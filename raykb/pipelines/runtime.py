@@ -36,6 +36,7 @@ def local_settings(home: str) -> dict[str, str]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
         "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",  # Busy cores miss the default of 5.
+        "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.25",  # At its usual 0.1 it takes 5% of a core.
     }
 
 

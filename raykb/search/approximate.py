@@ -17,7 +17,7 @@ from raykb.search.quantiser import Quantiser
 from raykb.search.scoring import Queries
 from raykb.search.threads import spread
 
-_CANDIDATES = 2**17  # At a time, on one thread.
+_CANDIDATES = 2**16  # At a time, on one thread.
 
 
 @dataclass(frozen=True, eq=False)

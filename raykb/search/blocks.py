@@ -21,6 +21,10 @@ class Matrix:
     scales: torch.Tensor  # 1 / length, in float32.
     key: object = field(default_factory=object)  # Stands for it, without keeping it in memory.
 
+    @functools.cached_property
+    def rows(self) -> int:
+        return len(self.vectors)
+
     @classmethod
     def of(cls, vectors: np.ndarray, device: str = "cpu") -> "Matrix":
         tensor = torch.from_numpy(vectors).to(device)
@@ -58,7 +62,7 @@ class Block:
 
     @property
     def is_whole(self) -> bool:
-        return len(self) == len(self.matrix.vectors)
+        return len(self) == self.matrix.rows
 
     @functools.cached_property
     def holes(self) -> torch.Tensor:
@@ -94,7 +98,7 @@ def repay_compiling(blocks: Sequence[Block]) -> bool:
 
 def starts(blocks: Sequence[Block]) -> np.ndarray:
     """A *pick* counts matrix rows through all blocks. Each block's first, and then their number."""
-    return np.cumsum([0, *(len(block.matrix.vectors) for block in blocks)])
+    return np.cumsum([0, *(block.matrix.rows for block in blocks)])
 
 
 class Tile(NamedTuple):

@@ -76,7 +76,7 @@ class Contents:
         return self._moments
 
     def probes(self, count: int, after: str, label: str | None) -> list[Probe]:
-        """The first samples by id, after that id and with that label."""
+        """The first samples by id, after that id and with that label, in any order."""
         first: list[tuple[str, int, int]] = []
         for owner, block in enumerate(self.blocks):
             ids = block.samples["id"]
@@ -89,12 +89,12 @@ class Contents:
                 numbers = numbers.take(pc.bottom_k_unstable(ids.take(numbers), count))
                 found = zip(ids.take(numbers).to_pylist(), numbers.to_pylist(), strict=True)
                 first = sorted(first + [(id_, owner, number) for id_, number in found])[:count]
-        return [self._probe(self.blocks[owner], number) for _, owner, number in first]
-
-    @staticmethod
-    def _probe(block: Block, number: int) -> Probe:
-        id_, label, uri, meta = (block.samples[name][number].as_py() for name in Probe._fields[:4])
-        return Probe(id_, label, uri, meta, block.vectors(np.array([number]))[0])
+        probes: list[Probe] = []
+        for owner in {owner for _, owner, _ in first}:
+            block, own = self.blocks[owner], np.array([n for _, its, n in first if its == owner])
+            texts = (block.samples[name].take(own).to_pylist() for name in Probe._fields[:4])
+            probes += map(Probe, *texts, block.vectors(own))
+        return probes
 
     def _sum(self, blocks: Sequence[Block]) -> Moments:
         total = Moments.empty(self._dimension)

@@ -18,8 +18,7 @@ def choose(blocks: Sequence[Block], queries: torch.Tensor, count: int) -> Candid
     """For unit queries in float32."""
     # Each block starts a group, which also keeps its product on the tensor cores.
     edges = np.cumsum([0, *(-(-len(block.matrix.vectors) // _GROUP) * _GROUP for block in blocks)])
-    room = _SHARE * torch.cuda.get_device_properties(queries.device).total_memory
-    parts = queries.split(max(8, int(room / 2 / edges[-1]) // 8 * 8))
+    parts = queries.split(max(8, _room(queries.device) // (2 * int(edges[-1])) // 8 * 8))
     rows, scores = map(
         torch.cat, zip(*(_best(blocks, edges, p, count) for p in parts), strict=True)
     )
@@ -30,6 +29,10 @@ def choose(blocks: Sequence[Block], queries: torch.Tensor, count: int) -> Candid
     slack = max(block.matrix.slack for block in blocks)
     # A score is rounded to float16 too, but only once it has been summed.
     return Candidates(picks, scores + (1.01 * lost + (2.0**-11 + slack + rounding_of(queries))))
+
+
+def _room(device: torch.device) -> int:
+    return int(_SHARE * torch.cuda.get_device_properties(device).total_memory)
 
 
 def _best(

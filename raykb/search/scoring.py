@@ -107,7 +107,7 @@ def nearest(
         rows = distinct[own] - first
         if not block.is_whole:
             rows = block.positions.searchsorted(rows).clip(max=len(block) - 1)
-        parts.append(block.samples.take(rows))
+        parts.append(block.samples.take(pa.array(rows)))
     samples = pa.concat_batches(parts)
     # Widening the bytes is many times as fast as making strings of them.
     digits = np.frombuffer(samples["id"].buffers()[2], np.uint8, 32 * len(samples))

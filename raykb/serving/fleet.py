@@ -22,7 +22,7 @@ from raykb.pipelines.stages import batched
 from raykb.records import Record
 from raykb.search.corpus import Corpus, Effort, Scope
 from raykb.serving.settings import Settings
-from raykb.serving.workers import EncoderServer, ShardServer
+from raykb.serving.workers import ONE_LOOP, EncoderServer, ShardServer
 
 _WAIT_SECONDS = 30  # For a replica to come back.
 _START_SECONDS = 900
@@ -59,7 +59,12 @@ class Fleet:
         shard = ShardServer.options(
             num_replicas=layout.replicas,
             max_replicas_per_node=layout.replicas_a_node,
-            ray_actor_options={"num_cpus": _CPU, "num_gpus": layout.gpus, "memory": layout.memory},
+            ray_actor_options={
+                "num_cpus": _CPU,
+                "num_gpus": layout.gpus,
+                "memory": layout.memory,
+                "runtime_env": ONE_LOOP,
+            },
         )
         apps = {
             f"{prefix}-shard-{number}": shard.bind(

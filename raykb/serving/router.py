@@ -15,7 +15,7 @@ from raykb.serving.follower import Follower
 from raykb.serving.gate import OPEN_REQUESTS
 from raykb.serving.metrics import Metrics
 from raykb.serving.settings import Settings, Tokens, given_token
-from raykb.serving.workers import QUIET
+from raykb.serving.workers import ONE_LOOP, QUIET
 
 
 @serve.deployment(
@@ -23,7 +23,11 @@ from raykb.serving.workers import QUIET
     max_ongoing_requests=64 * OPEN_REQUESTS,
     max_queued_requests=64 * OPEN_REQUESTS,
     # On the head, so that losing a worker node never takes open requests with it.
-    ray_actor_options={"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}},
+    ray_actor_options={
+        "num_cpus": 0,
+        "resources": {"node:__internal_head__": 0.001},
+        "runtime_env": ONE_LOOP,
+    },
     graceful_shutdown_wait_loop_s=0.2,
     logging_config=QUIET,
 )

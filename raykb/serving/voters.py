@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import Counter
 from dataclasses import replace
 
 from raykb.encoders import text
@@ -16,6 +17,8 @@ from raykb.vote.zero_shot import Classes, Wording
 
 _BALLOTS_KEPT = 8
 _REST = 4  # Times as long as a calibration took, so that steady edits don't starve queries.
+_MUCH = 0.02  # Of the samples.
+_LULL_A_SAMPLE = 5e-5  # Seconds. A calibration that came from the cache took no time.
 
 _Key = tuple[object, str, int]  # The bank with its encoder, the vote and k.
 
@@ -59,21 +62,34 @@ class Voters:
             del self._calibrations[next(iter(self._calibrations))]
 
     async def _refresh(self) -> None:
+        """Soon if much has changed. A few edits barely matter, so then it waits for a lull."""
+        calibrated: Counter[str] = Counter()
+        seen, since, rest, rested = 0, 0.0, 0.0, 0.0
         while True:
-            start = time.monotonic()
             try:
                 with contextlib.suppress(RaykbError), self._follower.lease() as view:
-                    served, _, _ = _key(view, Ballot.of())
-                    used = [
-                        Ballot.of(vote, k) for its, vote, k in self._calibrations if its == served
-                    ]
-                    for ballot in (Ballot.of(), *used):
-                        async with self._calibrating:
-                            if self.version_of(view, ballot) != view.bank.version:
-                                await self._calibrate(view, ballot)
+                    if view.bank.version != seen:
+                        seen, since = view.bank.version, time.monotonic()
+                    moved = (view.labels - calibrated).total() + (calibrated - view.labels).total()
+                    due = rested if moved > _MUCH * calibrated.total() else since + rest
+                    if (start := time.monotonic()) > due and await self._refresh_all(view):
+                        calibrated, took = view.labels, time.monotonic() - start
+                        rested = time.monotonic() + _REST * took
+                        rest = max(_REST * took, calibrated.total() * _LULL_A_SAMPLE)
             except Exception:  # The last calibration stays in use.
                 logging.getLogger("ray.serve").exception("Can't calibrate.")
-            await asyncio.sleep(0.25 + _REST * (time.monotonic() - start))
+            await asyncio.sleep(0.25)
+
+    async def _refresh_all(self, view: View) -> bool:
+        served, _, _ = _key(view, Ballot.of())
+        used = [Ballot.of(vote, k) for its, vote, k in self._calibrations if its == served]
+        outdated = False
+        for ballot in (Ballot.of(), *used):
+            async with self._calibrating:
+                if self.version_of(view, ballot) != view.bank.version:
+                    outdated = True
+                    await self._calibrate(view, ballot)
+        return outdated
 
 
 def _key(view: View, ballot: Ballot) -> _Key:

@@ -20,6 +20,13 @@ from raykb.search.corpus import Effort
 from raykb.serving.settings import Settings
 
 QUIET = {"log_level": "WARNING", "enable_access_log": False}
+# Nothing here blocks its event loop, so Serve need not pass each call between three threads.
+ONE_LOOP = {
+    "env_vars": {
+        "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+        "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    }
+}
 _COMMON = {
     "max_ongoing_requests": 32,
     "max_queued_requests": 1024,  # The router admits less than this.

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raykb import ids
-from raykb.search import blocks, exact, passes
+from raykb.search import blocks, exact, gpu, passes
 from raykb.search.blocks import Block, Matrix
 from raykb.search.neighbors import merge
 from raykb.vectors import for_storage, unit
@@ -90,3 +90,15 @@ def test_a_pass_never_bounds_a_cosine_from_below(kind):
     scores, margins = kind(torch.from_numpy(queries).float())(tile)
     slack = (scores + margins).numpy() - unit(vectors) @ queries.T
     assert 0 <= slack.min() <= slack.max() < 0.002
+
+
+def test_the_gpus_way_of_choosing_also_holds_on_a_cpu(monkeypatch):
+    monkeypatch.setattr(gpu, "_room", lambda _: 0)
+    vectors, queries = for_storage(random_vectors(3001, 32)), unit(random_vectors(11, 32, seed=1))
+    live = np.arange(3001) % 3 > 0
+    parts = (slice(0, 1001), slice(1001, None))
+    held = [block(vectors[each], [""] * len(live[each])).where(live[each]) for each in parts]
+    picks, bounds = gpu.choose(held, torch.from_numpy(queries).float(), 20)
+    for own, limits, cosines in zip(picks, bounds.numpy(), queries @ unit(vectors).T, strict=True):
+        assert live[own].all() and (cosines[own] <= limits).all()
+        assert np.delete(np.where(live, cosines, -1), own).max() <= limits[-1] < limits[0]
