@@ -8,7 +8,6 @@ import lance
 import numpy as np
 from lance.fragment import write_fragments
 
-from raykb import vectors
 from raykb.bank import commits, schema
 from raykb.bank.index import LEAST_ROWS, Index
 from raykb.bank.schema import FRAGMENT_ROWS
@@ -63,9 +62,7 @@ def rewrite(base: Snapshot, group: Sequence[lance.LanceFragment]) -> Snapshot | 
         )
         copies = list(write_fragments(rows.to_reader(), base.dataset))
         if index and not are_notes and sum(each.physical_rows for each in copies) >= LEAST_ROWS:
-            tables = (base.read(each, [base.vector.name]) for each in group)
-            codes = [index.quantiser.encode(vectors.from_arrow(table[0])) for table in tables]
-            index.store(copies, np.concatenate(codes))
+            index.store(copies, np.concatenate([index.codes_of(base, each) for each in group]))
         return copies
 
     mark, numbers = commits.purge_mark(base.address), [each.fragment_id for each in group]

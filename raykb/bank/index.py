@@ -94,6 +94,15 @@ class Index:
         codes[table[ROW].to_numpy() & 0xFFFFFFFF] = live
         self._write(_codes_file(bank, fragment), codes.tobytes())
 
+    def codes_of(self, bank: Snapshot, fragment: lance.LanceFragment) -> np.ndarray:
+        """Of a fragment's live rows: read if it has them, and otherwise made."""
+        if fragment.metadata.physical_rows < LEAST_ROWS:
+            return self.quantiser.encode(
+                vectors.from_arrow(bank.read(fragment, [bank.vector.name])[0])
+            )
+        file = file_of(fragment, bank.dataset, bank.vector.name)
+        return self.read(file, bank.read(fragment, [])[ROW].to_numpy())
+
     def read(self, data_file: str, rows: np.ndarray) -> np.ndarray:
         """The codes of some ascending rows of a fragment, reading only their range."""
         size, offsets = self.quantiser.code_size, (rows & 0xFFFFFFFF).astype(int)

@@ -5,9 +5,10 @@ import contextlib
 import itertools
 import logging
 import os
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from raykb.bank import versions
@@ -16,6 +17,7 @@ from raykb.bank.parts import Holding, bytes_in_memory
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError, StorageError, UnavailableError
 from raykb.pipelines import placement
+from raykb.search.corpus import Corpus
 from raykb.serving import fleet as fleets
 from raykb.serving.fleet import Fleet
 from raykb.serving.metrics import Metrics
@@ -27,6 +29,7 @@ _POLL_SECONDS = 0.25
 _POLLS_A_REOPENING = 20
 _RETRY_SECONDS = 3.0
 _CATCH_UP_SECONDS = 60
+_GIVE_WAY_SECONDS = 4.0
 
 T = TypeVar("T")
 
@@ -57,6 +60,7 @@ class Follower:
         self._behind: dict[str, Any] | None = None
         self._awaited: list[asyncio.Future[None]] = []  # Each is set after the next look.
         self._wanted = asyncio.Event()
+        self._last_move = 0.0
         self._retiring: set[asyncio.Task[None]] = set()
         self.started = asyncio.create_task(self._start())
         self._following = asyncio.create_task(self._follow())
@@ -76,6 +80,17 @@ class Follower:
             yield view
         finally:
             self._users[view.fleet] -= 1
+
+    def giving_way(self, corpus: Corpus) -> Corpus:
+        """For background work, whose steps then wait a little while the bank is changing."""
+
+        def ask(*call: Any) -> list[Any]:
+            deadline = time.monotonic() + _GIVE_WAY_SECONDS
+            while time.monotonic() < min(deadline, self._last_move + _GIVE_WAY_SECONDS / 2):
+                time.sleep(0.05)
+            return corpus.ask(*call)
+
+        return replace(corpus, ask=ask)
 
     async def catch_up(self) -> None:
         """Returns once the server has moved to what the bank holds now, or has failed to."""
@@ -137,6 +152,7 @@ class Follower:
                     latest.origin != self.view.bank.origin
                     or latest.version != self.view.bank.version
                 ):
+                    self._last_move = time.monotonic()
                     await self._move_to(latest)
                 self._behind = None
             except Exception as error:  # Whatever happened, the last version can still be served.

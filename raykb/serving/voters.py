@@ -16,9 +16,9 @@ from raykb.vote.voter import Voter
 from raykb.vote.zero_shot import Classes, Wording
 
 _BALLOTS_KEPT = 8
-_REST = 4  # Times as long as a calibration took, so that steady edits don't starve queries.
 _MUCH = 0.02  # Of the samples.
-_LULL_A_SAMPLE = 5e-5  # Seconds. A calibration that came from the cache took no time.
+_LULL = 60.0  # Seconds, at most. A bank of under a million waits less.
+_LULL_A_SAMPLE = _LULL / 10**6
 
 _Key = tuple[object, str, int]  # The bank with its encoder, the vote and k.
 
@@ -56,7 +56,10 @@ class Voters:
         return replace(voter, classes=classes)
 
     async def _calibrate(self, view: View, ballot: Ballot) -> None:
-        voter = await asyncio.to_thread((await self._uncalibrated(view, ballot)).calibrated)
+        voter = await self._uncalibrated(view, ballot)
+        if _key(view, ballot) in self._calibrations:  # So no request is waiting for this one.
+            voter = replace(voter, corpus=self._follower.giving_way(voter.corpus))
+        voter = await asyncio.to_thread(voter.calibrated)
         self._calibrations[_key(view, ballot)] = view.bank.version, voter.calibration
         if len(self._calibrations) > _BALLOTS_KEPT:
             del self._calibrations[next(iter(self._calibrations))]
@@ -64,32 +67,30 @@ class Voters:
     async def _refresh(self) -> None:
         """Soon if much has changed. A few edits barely matter, so then it waits for a lull."""
         calibrated: Counter[str] = Counter()
-        seen, since, rest, rested = 0, 0.0, 0.0, 0.0
+        seen, changed, finished = 0, 0.0, 0.0
         while True:
             try:
                 with contextlib.suppress(RaykbError), self._follower.lease() as view:
                     if view.bank.version != seen:
-                        seen, since = view.bank.version, time.monotonic()
+                        seen, changed = view.bank.version, time.monotonic()
                     moved = (view.labels - calibrated).total() + (calibrated - view.labels).total()
-                    due = rested if moved > _MUCH * calibrated.total() else since + rest
-                    if (start := time.monotonic()) > due and await self._refresh_all(view):
-                        calibrated, took = view.labels, time.monotonic() - start
-                        rested = time.monotonic() + _REST * took
-                        rest = max(_REST * took, calibrated.total() * _LULL_A_SAMPLE)
+                    since = finished if moved > _MUCH * calibrated.total() else changed
+                    lull = min(_LULL, _LULL_A_SAMPLE * calibrated.total())
+                    if time.monotonic() > since + lull:
+                        await self._refresh_all(view)
+                        calibrated, finished = view.labels, time.monotonic()
             except Exception:  # The last calibration stays in use.
                 logging.getLogger("ray.serve").exception("Can't calibrate.")
             await asyncio.sleep(0.25)
 
-    async def _refresh_all(self, view: View) -> bool:
+    async def _refresh_all(self, view: View) -> None:
         served, _, _ = _key(view, Ballot.of())
         used = [Ballot.of(vote, k) for its, vote, k in self._calibrations if its == served]
-        outdated = False
         for ballot in (Ballot.of(), *used):
-            async with self._calibrating:
+            is_first = self.version_of(view, ballot) is None
+            async with self._calibrating if is_first else contextlib.nullcontext():
                 if self.version_of(view, ballot) != view.bank.version:
-                    outdated = True
                     await self._calibrate(view, ballot)
-        return outdated
 
 
 def _key(view: View, ballot: Ballot) -> _Key:

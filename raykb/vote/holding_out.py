@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from raykb.search.neighbors import Neighbors
 from raykb.vote.space import Space
 
 _FOLDS = 20
+_BATCH = 256  # Of one search, so that a server can put an edit between two.
 _SPARE, _DEEPEST = 32, 8192  # Neighbors searched beyond k at first, and in all.
 # As shares of the usual distance within a class: always a near-duplicate, and never one.
 _SURELY, _POSSIBLY = 0.2, 0.6
@@ -78,9 +79,8 @@ class HoldingOut:
         """For each sample its neighbors, which of them to leave out, and its near-duplicates."""
         searched, waiting, depth = {}, list(range(len(ids))), k + _SPARE
         while waiting:
-            found, short = self.corpus.search(queries[waiting], depth), []
-            for row, number in enumerate(waiting):
-                nearest = found[row]
+            short = []
+            for number, nearest in zip(waiting, self._each(queries[waiting], depth), strict=True):
                 left_out = nearest.ids == ids[number]
                 others = np.flatnonzero(~left_out)
                 copies = near_duplicates(nearest.distances[others], self.spread)
@@ -93,6 +93,11 @@ class HoldingOut:
                     short.append(number)
             waiting, depth = short, min(_DEEPEST, 3 * depth)
         return searched
+
+    def _each(self, queries: np.ndarray, k: int) -> Iterator[Neighbors]:
+        for start in range(0, len(queries), _BATCH):
+            found = self.corpus.search(queries[start : start + _BATCH], k)
+            yield from (found[row] for row in range(len(found)))
 
     def _are_a_class(self, labels: np.ndarray) -> bool:
         sizes = self.moments.counts
