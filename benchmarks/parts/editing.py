@@ -100,15 +100,14 @@ def measure(bench):
             editor, asking = Editor(client, queries, files), pool.submit(keep_asking)
             try:
                 report(bench, "at first", [editor.round() for _ in range(8)])
-                time.sleep(45)  # Past the server's rest after its first calibration.
-                report(
-                    bench, "in a compaction", during_a_compaction(bench, bank, editor, Path(name))
-                )
                 lag = many_edits(bank, client)
                 bench.figure(
                     f"The last of {EDITS:,} edits from another process shows after", f"{lag:.2f} s"
                 )
                 report(bench, "after those", [editor.round() for _ in range(8)])
+                report(
+                    bench, "in a compaction", during_a_compaction(bench, bank, editor, Path(name))
+                )
                 page = seconds(lambda: ask(client, "GET", "/v1/samples?label=bee&after=8"), 5)
                 bench.figure("A page of a class's samples", f"{1000 * page:.0f} ms")
             finally:

@@ -32,8 +32,10 @@ class Contents:
         self._dimension = dimension
         self._moments: Moments | None = None
         if earlier and earlier._moments and earlier._dimension == dimension:
-            kept = earlier._moments - self._sum(_differing(earlier.blocks, blocks))
-            self._moments = kept + self._sum(_differing(blocks, earlier.blocks))
+            gone, come = _differing(earlier.blocks, blocks), _differing(blocks, earlier.blocks)
+            if gone and come:  # A merge of fragments moves many rows, and changes none.
+                gone, come = _not_among(gone, come), _not_among(come, gone)
+            self._moments = earlier._moments - self._sum(gone) + self._sum(come)
 
     def narrowed(self, labels: frozenset[str] | None, share: float) -> "Contents":
         blocks = []
@@ -118,4 +120,16 @@ def _differing(blocks: Sequence[Block], others: Sequence[Block]) -> list[Block]:
             same_label = pc.equal(twin.samples["label"].take(numbers), block.samples["label"])
             same = (twin.positions[numbers] == block.positions) & same_label.to_numpy(False)
             differing.append(block.where(~same))
-    return differing
+    return [block for block in differing if len(block)]
+
+
+def _not_among(blocks: Sequence[Block], others: Sequence[Block]) -> list[Block]:
+    def keys(block: Block) -> pa.Array:
+        # An image encoded twice may differ in its last bits, and then so does its length.
+        lengths = pa.array(block.matrix.lengths.cpu().numpy()[block.positions].view(np.int64))
+        parts = block.samples["id"], lengths.cast(pa.string()), block.samples["label"]
+        return pc.binary_join_element_wise(*parts, " ")
+
+    known = pc.is_in(*(pa.chunked_array(map(keys, each)) for each in (blocks, others))).to_numpy()
+    parts = np.split(~known, np.cumsum([len(block) for block in blocks])[:-1])
+    return [block.where(part) for block, part in zip(blocks, parts, strict=True)]

@@ -8,6 +8,9 @@ import pytest
 
 import raykb
 from raykb import RaykbError, ids
+from raykb.bank.parts import Part
+from raykb.bank.shard import Shard
+from raykb.search.corpus import Scope
 from tests.makers import (
     class_folders,
     clusters,
@@ -19,6 +22,7 @@ from tests.makers import (
     samples,
     tar_file,
     vector_bank,
+    vector_file,
     watched,
 )
 
@@ -51,6 +55,17 @@ def test_a_removed_sample_has_no_influence(tmp_path):
         assert (got.scores, got.confidence) == (expected.scores, expected.confidence)
     once.export(tmp_path / "all.parquet")
     assert pq.read_metadata(tmp_path / "all.parquet").num_rows == once.eval().count == 113
+
+
+def test_a_shards_sums_follow_merges_and_edits_exactly(bank, tmp_path):
+    vector_bank(tmp_path, random_vectors(9), None)
+    shards = [Shard(bank.address, Part(number, 2)) for number in range(2)]
+    for step in range(1, 12):
+        bank.add(vector_file(tmp_path / "v.parquet", random_vectors(9, seed=step), first=9 * step))
+        scope = Scope(bank.relabel(f"v{8 * step}", to="other").version)
+        for number, shard in enumerate(shards):
+            fresh = Shard(bank.address, Part(number, 2))
+            assert shard.ask(scope, "moments").digest() == fresh.ask(scope, "moments").digest()
 
 
 def test_samples_are_chosen_by_uri_label_or_meta(filled, photos, tmp_path, monkeypatch):
