@@ -55,13 +55,13 @@ def main():
             print(f"{ROWS:,} rows take {sum(each.size or 0 for each in stored) / 1e6:.0f} MB on S3")
 
             cluster.head = cluster.start_head()
-            nodes = [cluster.add_node(gigabytes=1.3) for _ in range(2)]
+            nodes = [cluster.add_node(gigabytes=1.5) for _ in range(2)]
             refused = run("serve", BANK, **cluster.environment)
             assert refused.returncode == 1
-            print("Two nodes of 1.3 GB:", refused.stderr.strip())
-            nodes.append(cluster.add_node(gigabytes=1.3))
+            print("Two nodes of 1.5 GB:", refused.stderr.strip())
+            nodes.append(cluster.add_node(gigabytes=1.5))
             expected = serve_and_measure(cluster, nodes, queries)
-            nodes.append(cluster.add_node(gigabytes=3.2))
+            nodes.append(cluster.add_node(gigabytes=3.6))
             for count in (1, 2, 4):
                 assert serve_and_measure(cluster, nodes, queries, "--shards", count) == expected
             print("The answers were equal.")

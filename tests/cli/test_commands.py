@@ -33,6 +33,28 @@ def test_the_main_job_in_json(raykb, photos, tiny):
     assert json.loads(raykb("export shop all.parquet --json")[1])["samples"] == 12
 
 
+def test_mending_from_the_command_line(raykb, filled, tmp_path):
+    def result(line):
+        return json.loads(raykb(f"{line} --json")[1])
+
+    raykb("tag bank clean")
+    assert (
+        raykb("relabel bank photos/red/0000.png --to blue")[1]
+        == "Version 3: 1 sample relabelled.\n"
+    )
+    assert result("remove bank --where label=green --dry-run")["changed"] == 4
+    assert result("audit bank --out audit.csv")["flagged"] == 1
+    sheet = tmp_path / "audit.csv"
+    sheet.write_text(sheet.read_text().replace(",true,,", ",true,accept,"))
+    assert result("review bank audit.csv")["changed"] == 1
+    assert result("info bank")["labels"] == result("info bank --at clean")["labels"]
+    assert (result("restore bank 3")["version"], result("index bank")["indexed"]) == (5, 0)
+    assert "review: accept 1" in raykb("history bank")[1]
+    assert "repeat with --yes" in raykb("purge bank")[0]
+    assert result("purge bank --yes")["tags_dropped"] == ["clean"]
+    assert [each["description"] for each in result("history bank")["history"]] == ["purge"]
+
+
 def test_tables_name_classes_rejections_and_conflicts(raykb, photos, tiny):
     put(photos / "red/broken.jpg", b"<html>")
     put(photos / "[bold]\x1b/copy.png", picture("red", 0))
@@ -49,6 +71,11 @@ def test_tables_name_classes_rejections_and_conflicts(raykb, photos, tiny):
         ("info nowhere", "There is no bank at"),
         ("classify nowhere photos", "There is no bank at"),
         ("serve nowhere", "There is no bank at"),
+        ("remove nowhere --label red", "There is no bank at"),
+        ("remove bank --where supplier", "COLUMN=VALUE"),
+        ("review bank nowhere.csv", "nowhere.csv"),
+        ("audit bank --out audit.xlsx", "should end in .csv"),
+        ("add new photos --precision int4", "There is no precision"),
         ("add bank nowhere", "There is no file or folder"),
         ("add new empty", "Found no usable image in"),
         ("classify bank empty", "Found no image in"),
