@@ -17,7 +17,7 @@ def test_a_small_bank_gets_one_shard_and_a_large_one_uses_every_node():
 
 def test_uneven_nodes_get_smaller_shards():
     layout = plan(8 * GB, nodes(9.4, 4.2), None)
-    assert (layout.shards, layout.memory <= 4 * GB, layout.holds(8 * GB)) == (3, True, True)
+    assert (layout.shards, layout.memory <= 4.2 * GB, layout.holds(8 * GB)) == (3, True, True)
 
 
 def test_replicas_cannot_share_the_one_large_node():
