@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test test-all lint
 
 # Does all the downloading, so that the other targets need no network.
 setup: .venv/ready
@@ -19,6 +19,9 @@ demo: setup
 	HF_HUB_OFFLINE=1 $(BIN)/raykb demo
 
 test: setup
+	$(BIN)/pytest -m "not slow"
+
+test-all: setup
 	$(BIN)/pytest
 
 lint: setup

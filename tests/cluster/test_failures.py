@@ -29,6 +29,7 @@ def nodes(cluster, started):
     return started
 
 
+@pytest.mark.slow
 def test_add_outlasts_a_dead_node_and_ten_seconds_without_s3(cluster, nodes, s3, tmp_path, tiny):
     photos = class_folders(tmp_path / "photos", each=1000)
     source, bank = upload(s3, photos, "photos"), raykb.Bank("s3://raykb/outlasting")

@@ -15,6 +15,7 @@ from pyarrow import fs
 from tests.cluster.traffic import traffic
 from tests.processes import client_for, wait_until
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 START, SUBMIT, REINDEX, *_ = re.findall(
     r"(?s)```sh\n(.*?)```", (ROOT / "docs/cluster.md").read_text()

@@ -1,11 +1,14 @@
 """Serving a bank on nodes that declare little memory."""
 
+import pytest
+
 import raykb
 from tests.cluster.traffic import replicas_on, traffic
 from tests.makers import random_vectors, vector_file
 from tests.processes import run, serving, wait_until
 
 
+@pytest.mark.slow
 def test_nodes_added_make_room_for_a_bank_and_for_its_growth(cluster, tmp_path):
     bank = raykb.Bank(tmp_path / "bank", engine="local")
 

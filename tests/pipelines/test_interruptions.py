@@ -55,6 +55,7 @@ def test_ctrl_c_leaves_no_process_behind(bank, many, tiny):
         assert interrupted.family() == []
 
 
+@pytest.mark.slow
 def test_two_adds_at_once_leave_no_duplicate_and_lose_nothing(bank, many, tiny):
     def start(*colors):
         options = "--encoder", tiny, "--engine", "ray", "--commit-every", 0.2, "--json"
