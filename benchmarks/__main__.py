@@ -14,7 +14,7 @@ from benchmarks import showing
 from benchmarks.bench import Bench
 
 BARE = ["exact", "encoding"]  # These need neither Lance, Ray nor weights.
-PARTS = [*BARE, "index", "images", "photos", "serving", "editing", "scale"]
+PARTS = [*BARE, "index", "patches", "images", "photos", "serving", "editing", "scale"]
 
 
 def main():

@@ -30,7 +30,7 @@ from raykb.images import Fit
 from raykb.pipelines import indexing
 from raykb.pipelines.add import Adding, add
 from raykb.pipelines.chunks import COMMIT_SECONDS
-from raykb.pipelines.classify import Queries, Query, Voting, classifying, judging
+from raykb.pipelines.classify import Queries, Query, Voting, as_list, classifying, judging
 from raykb.pipelines.engine import Engines
 from raykb.pipelines.reindex import Reindexed, reindex
 from raykb.progress import Progress, silent
@@ -90,7 +90,7 @@ class Bank:
         command = f"raykb add {self._name}"
         reading = Reading(True, label, label_depth, path_column, label_column, command)
         options = Adding(encoder, precision, fit, keep_originals, prune, yes, dry_run, commit_every)
-        entries = source_kinds.locate(path for each in sources for path in _listed(each))
+        entries = source_kinds.locate(path for each in sources for path in as_list(each))
         if not entries:
             raise RaykbError("Name at least one source to add.")
         return add(self.address, entries, reading, options, self._engines, self._progress)
@@ -123,12 +123,12 @@ class Bank:
             Ballot.of(vote, k, evidence), Wording.read(class_names, prompts), shards, exact=exact
         )
         bank = self._open(at)
-        given = queries if isinstance(queries, np.ndarray) else _listed(queries)
-        listed = Queries.of(given, Reading(labelled=False, path_column=path_column), bank)
-        if out and storage.resolve(out) in listed.paths:
-            raise RaykbError(f"--out would overwrite the source {out}. Name another file.")
+        given = queries if isinstance(queries, np.ndarray) else as_list(queries)
+        listed = Queries.of(
+            given, Reading(labelled=False, path_column=path_column), bank.fingerprint
+        )
         with contextlib.ExitStack() as stack:
-            write = stack.enter_context(outputs.writing(storage.resolve(out))) if out else None
+            write = stack.enter_context(outputs.writing(listed.spare(out))) if out else None
             page = stack.enter_context(reporting(storage.resolve(report), bank)) if report else None
             job = classifying(bank, listed, voting, bool(page), self._engines, self._progress)
             for outcome in stack.enter_context(job)[1]:
@@ -171,12 +171,13 @@ class Bank:
         else:
             naming = label, label_depth, path_column, label_column
             reading = Reading(True, *naming, f"raykb eval {self._name}", True, label_separator)
-            queries = Queries.of(_listed(source), reading, bank)
+            queries = Queries.of(as_list(source), reading, bank.fingerprint)
         with contextlib.ExitStack() as stack:
             page = stack.enter_context(reporting(storage.resolve(report), bank)) if report else None
             job = classifying(bank, queries, voting, bool(page), self._engines, self._progress)
             classifier, outcomes = stack.enter_context(job)
-            scoring = Scoring(classifier.voter, bank.renames())
+            sizes, named = classifier.voter.moments.counts, classifier.voter.classes
+            scoring = Scoring(sizes, named.labels if named else sizes, bank.version, bank.renames())
             for outcome in outcomes:
                 scoring.take(outcome)
                 if page:
@@ -355,9 +356,4 @@ class Bank:
 def _selection(
     samples: Iterable[Names], label: str | None = None, where: Mapping[str, str] | None = None
 ) -> Selection:
-    return Selection.of((os.fspath(n) for each in samples for n in _listed(each)), label, where)
-
-
-def _listed(given: Any) -> list[Any]:
-    is_many = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-    return list(given) if is_many else [given]
+    return Selection.of((os.fspath(n) for each in samples for n in as_list(each)), label, where)

@@ -9,6 +9,7 @@ REQUEST_QUERIES = 256
 K = 1000
 LABEL_LENGTH = 1000  # Of one that is typed.
 PAGE = 1000
+PATCH_IMAGE_SIDE, PATCH_SIDE, PATCH_ENTRIES = 1024, 32, 100_000
 # An add fails when it rejects more than both of these.
 REJECTED_FILES, REJECTED_SHARE = 100, 0.05
 

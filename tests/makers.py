@@ -152,3 +152,23 @@ def vector_bank(folder, vectors, labels, **columns):
     bank = raykb.Bank(folder / "bank", engine="local")
     bank.add(vector_file(folder / "bank.parquet", vectors, labels, **columns), encoder="none")
     return bank
+
+
+def marked(label, seed, corner=None):
+    """A PNG of blotches, whose class is a 7×7 cross, ring or stripes somewhere in it."""
+    random, (y, x) = np.random.default_rng(seed), np.mgrid[-3:4, -3:4]
+    shapes = {"cross": x * y == 0, "ring": np.hypot(x, y).round() == 3, "stripes": (x + y) % 4 < 2}
+    blotches = Image.fromarray(random.integers(60, 200, (6, 6, 3), np.uint8)).resize((32, 32))
+    pixels = (blotches + random.integers(-8, 8, (32, 32, 3))).astype(np.uint8)
+    top, left = corner or random.integers(26, size=2)
+    pixels[top : top + 7, left : left + 7] = 255 * shapes[label][..., None]
+    Image.fromarray(pixels).save(buffer := io.BytesIO(), "PNG")
+    return buffer.getvalue()
+
+
+def marked_folders(root, each, first_seed=0):
+    seeds = itertools.count(first_seed)
+    for label in ("cross", "ring", "stripes"):
+        for seed in itertools.islice(seeds, each):
+            put(root / label / f"{seed}.png", marked(label, seed))
+    return root

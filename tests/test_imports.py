@@ -9,7 +9,10 @@ import pytest
     [
         ("import raykb; raykb.Bank", "torch ray"),
         ("from raykb.cli import app; app(['--help'], standalone_mode=False)", "torch ray lance"),
-        ("import raykb.encoders.torch_runtime, raykb.search.exact", "ray lance"),
+        (
+            "import raykb.encoders.torch_runtime, raykb.search.exact, raykb.patches.training",
+            "ray lance",
+        ),
         ("import raykb.bank.shard, raykb.bank.settlement, raykb.sources, raykb.vote.voter", "ray"),
     ],
 )

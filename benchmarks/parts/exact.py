@@ -37,7 +37,8 @@ def peer_for(vectors, device):
     import faiss
 
     index = faiss.IndexFlatIP(vectors.shape[1])
-    index.add(vectors.astype(np.float32))
+    faiss.normalize_L2(wide := vectors.astype(np.float32))  # Rounding left them a little off.
+    index.add(wide)
     return "FAISS IndexFlatIP", lambda queries: index.search(queries, K)[1], 2 * vectors.nbytes
 
 

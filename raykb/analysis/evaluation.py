@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -14,7 +14,6 @@ from raykb.pipelines.answering import Outcome
 from raykb.records import OR, Record
 from raykb.results import Result
 from raykb.vote.answer import Failure
-from raykb.vote.voter import Voter
 
 _BINS = 15
 _KEPT_QUERIES = 1000  # For the curves of a report.
@@ -31,7 +30,7 @@ class Evaluation(Result):
     unknown_rate: float
     calibration_error: float | None
     count: int
-    near_duplicates: int
+    near_duplicates: int | None  # None where there is no bank to look in.
     per_class: dict[str, dict[str, Any]]
     confused: list[dict[str, Any]]
     version: int
@@ -40,14 +39,21 @@ class Evaluation(Result):
 
 
 class Scoring:
-    def __init__(self, voter: Voter, renames: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        sizes: Mapping[str, int],
+        choices: Iterable[str],
+        version: int,
+        renames: Mapping[str, str] | None = None,
+    ) -> None:
+        """`sizes` has the classifier's samples by label, and `choices` what it may answer."""
         self.pairs: Counter[tuple[str, str]] = Counter()  # The true label, and the answer.
         self.bins = np.zeros((_BINS, 3))  # By confidence: answers, their confidence, those right.
         self.queries: list[Record] = []  # A random few.
-        self._voter = voter
+        self._choices, self._version = set(choices), version
         # A test set may still call a class by its old name.
-        self._renames = {o: n for o, n in (renames or {}).items() if o not in voter.moments.counts}
-        self._largest = max(sorted(voter.moments.counts), key=voter.moments.counts.__getitem__)
+        self._renames = {old: new for old, new in (renames or {}).items() if old not in sizes}
+        self._largest = max(sorted(sizes), key=sizes.__getitem__)
         self._counts: Counter[str] = Counter()
         self._rejected: list[dict[str, str]] = []
         self._random = random.Random(0)
@@ -75,7 +81,7 @@ class Scoring:
             self.queries[slot] = outcome.query
 
     def result(self) -> Evaluation:
-        pairs, rejected, voter = self.pairs, self._rejected, self._voter
+        pairs, rejected = self.pairs, self._rejected
         if not (count := self._counts["all"]):
             example = ", such as {uri}: {reason}".format(**rejected[0]) if rejected else "."
             raise RaykbError(f"Found nothing to score. {len(rejected)} were rejected{example}")
@@ -93,7 +99,6 @@ class Scoring:
         }
         mistakes = sorted((-n, *pair) for pair, n in pairs.items() if pair[0] != pair[1])
         gaps = abs(self.bins[:, 1] - self.bins[:, 2]).sum()
-        choices = voter.classes.labels if voter.classes else voter.moments.counts
         return Evaluation(
             accuracy=sum(pairs[label, label] for label in sizes) / count,
             balanced_accuracy=fmean(scores["recall"] for scores in per_class.values()),
@@ -105,7 +110,7 @@ class Scoring:
             near_duplicates=self._counts["duplicates"],
             per_class=per_class,
             confused=[{"label": t, "answer": a, "count": -n} for n, t, a in mistakes[:10]],
-            version=voter.corpus.scope.version,
+            version=self._version,
             rejected=rejected,
-            labels_not_in_bank=sorted(sizes.keys() - set(choices)),
+            labels_not_in_bank=sorted(sizes.keys() - self._choices),
         )

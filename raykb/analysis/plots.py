@@ -4,7 +4,7 @@ import contextlib
 import io
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -70,6 +70,29 @@ def of_evaluation(scoring: Scoring, classifier: Classifier, bank: Snapshot) -> P
     by_size = curves.against_size(classifier, scoring.queries)
     plots = _confusion(scoring.pairs) | _reliability(scoring.bins)
     return plots | of_curves(by_k, by_size, bank.fingerprint.dimension)
+
+
+def of_patch_studies(
+    accuracies: Sequence[tuple[str, float | None, float]],
+    dimensions: Mapping[str, Mapping[int, float]],
+) -> Plots:
+    plots: Plots = {}
+    with _drawing(plots, "Patch accuracy", "accuracy, %", "") as axes:
+        names, *columns = zip(*accuracies, strict=True)
+        places = np.arange(len(names))
+        for offset, label, values in zip((-0.2, 0.2), ("published", "raykb"), columns, strict=True):
+            bars = axes.barh(places + offset, values, 0.38, label=label)
+            axes.bar_label(bars, fmt="%.1f", padding=2)
+        axes.set_yticks(places, [name.replace(", ", ",\n") for name in names])
+        axes.set_xlim(0, 100)
+        axes.invert_yaxis()
+        axes.legend(frameon=False)
+    with _drawing(plots, "Patch dimension", "side of a patch, pixels", "dimension") as axes:
+        for name, points in dimensions.items():
+            axes.plot(list(points), list(points.values()), "o-", ms=4, label=name)
+        axes.grid(alpha=0.3)
+        axes.legend(frameon=False)
+    return plots
 
 
 def _confusion(pairs: Counter[tuple[str, str]]) -> Plots:

@@ -35,7 +35,9 @@ class Tally:
             self, unchanged=-stored, overridden=0, conflicts=[], rejected=[], labels=Counter()
         )
 
-    def check_rejections(self, sources: Sequence[str]) -> None:
+    def check_rejections(
+        self, sources: Sequence[str], kept: str = "The usable ones are in the bank. "
+    ) -> None:
         usable, rejected = self.labels.total(), len(self.rejected)
         example = "{uri}: {reason}".format(**self.rejected[0]) if rejected else ""
         if not usable:
@@ -46,7 +48,7 @@ class Tally:
         if rejected > limits.REJECTED_FILES and share > limits.REJECTED_SHARE:
             raise RaykbError(
                 f"{rejected:,} files ({share:.0%}) were rejected, such as {example}\n"
-                "The usable ones are in the bank. Mend or remove the others, and repeat."
+                f"{kept}Mend or remove the rejected ones, and repeat."
             )
 
     def to_dict(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import cast
 
 import typer
 
-from raykb.cli import building, measuring, mending, querying, versions
+from raykb.cli import building, measuring, mending, patches, querying, versions
 from raykb.errors import RaykbError
 
 
@@ -45,6 +45,11 @@ for command in (
     querying.serve,
 ):
     app.command()(command)
+app.add_typer(
+    group := _application(), name="patches", help="Classify by patches, with no pretrained model."
+)
+for subcommand in (patches.fit, patches.eval, patches.classify, patches.explain):
+    group.command()(subcommand)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

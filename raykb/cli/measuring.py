@@ -32,9 +32,7 @@ def eval(
     report: options.Report = None,
     label: options.Label = None,
     label_depth: options.LabelDepth = None,
-    label_separator: Annotated[
-        str | None, Option(help="The character between several right labels in one cell.")
-    ] = None,
+    label_separator: options.LabelSeparator = None,
     path_column: options.PathColumn = None,
     label_column: options.LabelColumn = None,
     engine: options.Engine = "auto",
@@ -60,15 +58,30 @@ def eval(
             path_column=path_column,
             label_column=label_column,
         )
+    print_scores(scores, json, "bank")
+    if json:
+        return
+    print(
+        f"{scores.near_duplicates:,} queries have a near-duplicate in the bank"
+        + (", which was left out with them." if not sources and scores.near_duplicates else ".")
+    )
+    if scores.calibration_error is None:
+        printing.note(printing.UNCALIBRATED)
+    else:
+        print(
+            f"{scores.unknown_rate:.1%} were marked unknown. "
+            f"The calibration error is {scores.calibration_error:.3f}."
+        )
+
+
+def print_scores(scores: "Evaluation", json: bool, classifier: str) -> None:
     if missing := scores.labels_not_in_bank:
         names = printable(", ".join(missing[:10]))
-        printing.note(f"{len(missing)} labels are not in the bank, so always missed: {names}")
+        printing.note(
+            f"{len(missing)} labels are not in the {classifier}, so always missed: {names}"
+        )
     if json:
         return printing.as_json(scores.to_dict())
-    _print_scores(scores, left_out=not sources)
-
-
-def _print_scores(scores: "Evaluation", left_out: bool) -> None:
     worst_first = sorted(scores.per_class.items(), key=lambda item: item[1]["recall"])
     rows = (
         (name, f"{each['count']:,}", percent(each["precision"]), percent(each["recall"]))
@@ -83,17 +96,8 @@ def _print_scores(scores: "Evaluation", left_out: bool) -> None:
     print(
         f"\nAccuracy {scores.accuracy:.2%} on {scores.count:,} queries "
         f"(balanced {scores.balanced_accuracy:.2%}, top 5 {scores.top5:.2%}).\n"
-        f"Always naming the largest class would score {scores.largest_class_accuracy:.2%}.\n"
-        f"{scores.near_duplicates:,} queries have a near-duplicate in the bank"
-        + (", which was left out with them." if left_out and scores.near_duplicates else ".")
+        f"Always naming the largest class would score {scores.largest_class_accuracy:.2%}."
     )
-    if scores.calibration_error is None:
-        printing.note(printing.UNCALIBRATED)
-    else:
-        print(
-            f"{scores.unknown_rate:.1%} were marked unknown. "
-            f"The calibration error is {scores.calibration_error:.3f}."
-        )
 
 
 def continual(

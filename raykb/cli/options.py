@@ -16,6 +16,12 @@ Label = Annotated[str | None, Option(help="Give every image this label.")]
 LabelDepth = Annotated[int | None, Option(help="Make labels of only the first N folder levels.")]
 PathColumn = Annotated[str | None, Option(help="A table's column of image paths.")]
 LabelColumn = Annotated[str | None, Option(help="A table's column of labels.")]
+LabelSeparator = Annotated[
+    str | None, Option(help="The character between several right labels in one cell.")
+]
+Answers = Annotated[
+    str | None, Option(metavar="FILE", help="Write answers to .parquet, .csv or .jsonl.")
+]
 K = Annotated[
     int | None, Option("-k", help="How many neighbors vote.  [default: 200; 10 for majority]")
 ]

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shlex
 import sys
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
@@ -52,9 +53,7 @@ def classify(
     shards: options.Shards = None,
     exact: options.Exact = False,
     at: options.At = None,
-    out: Annotated[
-        str | None, Option(metavar="FILE", help="Write answers to .parquet, .csv or .jsonl.")
-    ] = None,
+    out: options.Answers = None,
     report: options.Report = None,
     path_column: options.PathColumn = None,
     engine: options.Engine = "auto",
@@ -62,10 +61,9 @@ def classify(
     json: options.Json = False,
 ) -> None:
     """Label images, each with the stored images behind its answer."""
-    answered = failed = unsure = 0
     with printing.progress() as progress:
         opened = raykb.Bank(bank, engine=engine, ray_address=address, progress=progress)
-        for answer in opened.classify_each(
+        answers = opened.classify_each(
             sources,
             k=k,
             vote=vote,
@@ -78,18 +76,30 @@ def classify(
             out=out,
             report=report,
             path_column=path_column,
-        ):
-            if json:
-                printing.as_json(answer.to_dict())
-            elif not out:
-                if not answered + failed:
-                    print(f"{'Label':20}  Confidence  Image")
-                print(_line(answer))
-            answered += isinstance(answer, raykb.Answer)
-            failed += isinstance(answer, raykb.Failure)
-            unsure += isinstance(answer, raykb.Answer) and answer.confidence is None
+        )
+        print_answers(answers, json, out, report)
+
+
+def print_answers(
+    answers: Iterable[raykb.Answer | raykb.Failure],
+    json: bool,
+    out: str | None,
+    report: str | None = None,
+    uncalibrated: str = printing.UNCALIBRATED,
+) -> None:
+    answered = failed = unsure = 0
+    for answer in answers:
+        if json:
+            printing.as_json(answer.to_dict())
+        elif not out:
+            if not answered + failed:
+                print(f"{'Label':20}  Confidence  Image")
+            print(_line(answer))
+        answered += isinstance(answer, raykb.Answer)
+        failed += isinstance(answer, raykb.Failure)
+        unsure += isinstance(answer, raykb.Answer) and answer.confidence is None
     if unsure:
-        printing.note(printing.UNCALIBRATED)
+        printing.note(uncalibrated)
     for file in filter(None, (out, report)):
         printing.note(f"Wrote {file}")
     if failed:

@@ -4,17 +4,17 @@ import contextlib
 import functools
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from raykb import limits, sources, vectors
+from raykb import limits, sources, storage, vectors
 from raykb.bank.index import effort_for
 from raykb.bank.snapshot import Snapshot, shown
-from raykb.encoders import text
+from raykb.encoders import Fingerprint, text
 from raykb.errors import RaykbError
 from raykb.pipelines import compatibility
 from raykb.pipelines.answering import Classifier, Judge, Outcome, T
@@ -34,6 +34,12 @@ Query = str | os.PathLike[str] | bytes | Image.Image
 _IMAGE_KINDS = (str, os.PathLike, bytes, Image.Image)
 
 
+def as_list(given: Any) -> list[Any]:
+    """One path, id or image may stand for a list of them."""
+    is_many = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    return list(given) if is_many else [given]
+
+
 @dataclass
 class Queries:
     work: Work = field(default_factory=Work)
@@ -42,12 +48,17 @@ class Queries:
     are_samples: bool = False
 
     @classmethod
-    def of(cls, given: Sequence[Query] | np.ndarray, reading: Reading, bank: Snapshot) -> "Queries":
+    def of(
+        cls, given: Sequence[Query] | np.ndarray, reading: Reading, encoder: Fingerprint | None
+    ) -> "Queries":
+        """Vectors must be that encoder's, and without one only images will do."""
         queries = cls()
         if isinstance(given, np.ndarray) or not all(
             isinstance(each, _IMAGE_KINDS) for each in given
         ):
-            matrix = vectors.as_queries(given, bank.fingerprint.dimension)
+            if not encoder:
+                raise RaykbError("A patch model takes paths, image bytes and PIL images.")
+            matrix = vectors.as_queries(given, encoder.dimension)
             queries.work.add_pieces(memory.vector_pieces(matrix), len(matrix))
             queries.vectors = len(matrix)
             return queries
@@ -55,18 +66,22 @@ class Queries:
             if isinstance(query, bytes | Image.Image):
                 queries.work.add_pieces([memory.image_piece(query, number)], 1)
             else:
-                queries._list(query, reading, bank)
+                queries._list(query, reading, encoder)
         return queries
 
-    def _list(self, path: str | os.PathLike[str], reading: Reading, bank: Snapshot) -> None:
+    def _list(
+        self, path: str | os.PathLike[str], reading: Reading, encoder: Fingerprint | None
+    ) -> None:
         [source] = sources.locate([path])
         before = self.work.count
         listed = sources.listing(source, reading)
-        is_manifest = not source.is_folder and reading.labelled
+        is_manifest = not source.is_folder and reading.several
         for item in _merged(listed) if is_manifest else listed:
             if isinstance(item, Archive):
                 if item.dimension is not None:
-                    compatibility.check_vectors(item, bank.fingerprint)
+                    if not encoder:
+                        raise RaykbError(f"{item.address} has vectors. A patch model needs images.")
+                    compatibility.check_vectors(item, encoder)
                     self.vectors += item.count
                 self.work.add_pieces(item.pieces, item.count)
                 self.paths.setdefault(source.address, item.address)
@@ -76,6 +91,12 @@ class Queries:
                     self.paths.setdefault(source.address, item.location.uri)
         if self.work.count == before:
             raise RaykbError(f"Found no image in {source.address}.")
+
+    def spare(self, out: str | os.PathLike[str]) -> str:
+        """The address of an output file, which must not be one of the sources."""
+        if (address := storage.resolve(out)) in self.paths:
+            raise RaykbError(f"--out would overwrite the source {out}. Name another file.")
+        return address
 
     @classmethod
     def of_samples(cls, bank: Snapshot, group_by: str | None, thumbnails: bool) -> "Queries":

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 import math
 import pickle
@@ -28,6 +29,8 @@ from raykb.search.corpus import Corpus, Scope
 _ENCODER_CPU, _TASK_CPU, _SHARD_CPU = 0.501, 0.2, 0.01
 _ENCODER_GPU = 0.51  # One to a GPU, with room left for shards and a server's encoders.
 _RETRIES = 10
+_ROUND_BYTES = 2**28  # Of the items that the driver hands to Ray Data at once.
+_WAITING_BYTES_A_CPU = 2**28
 
 
 def _pack(items: Iterable[Any]) -> pa.Table:
@@ -70,6 +73,28 @@ class _Encode:
 
 def _answer(table: pa.Table, judge: Any) -> Iterator[pa.Table]:
     yield from _stage(table, ray.get(judge))
+
+
+def _run(table: pa.Table, work: Any) -> Iterator[pa.Table]:
+    yield from _stage(table, lambda items: itertools.chain(*map(ray.get(work), items)))
+
+
+def _dataset(rows: list[dict[str, bytes]], blocks: int) -> Any:
+    # Unlike from_arrow, this runs no task that needs a whole CPU, which a server may not leave.
+    dataset = ray.data.from_items(rows, override_num_blocks=blocks)
+    dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
+    return dataset
+
+
+def _rounds(items: Iterable[Any]) -> Iterator[list[dict[str, bytes]]]:
+    rows, size = [], 0
+    for packed in map(pickle.dumps, items):
+        rows.append({"item": packed})
+        if (size := size + len(packed)) > _ROUND_BYTES:
+            yield rows
+            rows, size = [], 0
+    if rows:
+        yield rows
 
 
 def _ask(shards: list[Any], *call: Any) -> list[Any]:
@@ -116,15 +141,31 @@ class RayEngine:
         answers.context.execution_options.preserve_order = True
         return self._results(answers)
 
+    def run(self, work: Callable[[Any], Iterable[T]], items: Iterable[Any]) -> Iterator[T]:
+        shared = ray.put(work)
+        for rows in _rounds(items):
+            results = _dataset(rows, len(rows)).map_batches(
+                _run,
+                fn_args=(shared,),
+                batch_size=None,
+                batch_format="pyarrow",
+                compute=ray.data.TaskPoolStrategy(size=max(1, int(self._cpus))),
+                num_cpus=_ENCODER_CPU,
+                max_retries=_RETRIES,
+            )
+            options = results.context.execution_options
+            options.preserve_order = True
+            options.resource_limits = options.resource_limits.copy(
+                object_store_memory=_WAITING_BYTES_A_CPU * (2 + self._cpus)
+            )
+            yield from self._results(results)
+
     def _read(self, pieces: Sequence[Piece], decoder: Decoder | None, pixels: bool = True) -> Any:
         # A GPU takes images faster than Ray Data schedules tasks of one small piece.
         together = min(8, math.ceil(len(pieces) / 64 / self._gpus)) if self._gpus else 1
-        # Unlike from_arrow, this runs no task that needs a whole CPU, which a server may not leave.
         rows = [{"item": pickle.dumps(piece)} for piece in pieces]
-        dataset = ray.data.from_items(rows, override_num_blocks=math.ceil(len(rows) / together))
-        context = dataset.context
-        context.enable_progress_bars = context.print_on_execution_start = False
-        context.target_max_block_size = 2**25 if self._gpus else 2**23
+        dataset = _dataset(rows, math.ceil(len(rows) / together))
+        dataset.context.target_max_block_size = 2**25 if self._gpus else 2**23
         return dataset.map_batches(
             _read,
             fn_args=(decoder and ray.put(decoder), pixels),

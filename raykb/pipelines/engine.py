@@ -3,9 +3,9 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError
@@ -35,6 +35,9 @@ class Engine(Protocol):
         self, pieces: Sequence[Piece], decoder: Decoder | None, judge: Judge[T]
     ) -> Iterator[T]:
         """Every record's outcome, in order. Without a decoder the records are all vectors."""
+
+    def run(self, work: Callable[[Any], Iterable[T]], items: Iterable[Any]) -> Iterator[T]:
+        """What `work` yields for each item, in order, on CPUs. Both must pickle."""
 
 
 @dataclass(frozen=True)

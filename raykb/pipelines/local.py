@@ -1,8 +1,8 @@
 """The pipelines in this process, for jobs too small to repay starting Ray."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -43,6 +43,9 @@ class LocalEngine:
         records = self.encode(pieces, decoder) if decoder else (r for p in pieces for r in p())
         for batch in batched(records, 128 if decoder else 1024):
             yield from judge(batch)
+
+    def run(self, work: Callable[[Any], Iterable[T]], items: Iterable[Any]) -> Iterator[T]:
+        return (result for item in items for result in work(item))
 
     def corpus(self, snapshot: Snapshot, shards: int | None) -> Corpus:
         from raykb.bank.shard import Shard

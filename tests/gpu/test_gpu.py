@@ -1,4 +1,4 @@
-"""These need only torch and timm, so they also run on a bare GPU host, with --noconftest."""
+"""These need no Ray, Lance or weights, so they also run on a bare GPU host, with --noconftest."""
 
 import numpy as np
 import pyarrow as pa
@@ -6,8 +6,13 @@ import pytest
 import timm
 import torch
 
-from raykb.encoders.models import Model
+from raykb.encoders import models
 from raykb.encoders.torch_runtime import encoder_for
+from raykb.patches.dictionary import Dictionary, Marker
+from raykb.patches.examples import Examples
+from raykb.patches.model import Model
+from raykb.patches.recipe import Recipe
+from raykb.patches.training import Training
 from raykb.search.blocks import Block, Matrix, device_for
 from raykb.search.contents import Contents
 from raykb.vectors import for_storage
@@ -51,7 +56,7 @@ def test_vectors_go_to_the_gpu_while_it_has_room():
 def test_half_precision_agrees_with_float32_in_any_batch(precision):
     torch.manual_seed(0)
     tower = timm.create_model("vit_tiny_patch16_224", num_classes=0, img_size=64, depth=3)
-    model = Model(tower, (0.5,) * 3, (0.25,) * 3).eval().requires_grad_(False)
+    model = models.Model(tower, (0.5,) * 3, (0.25,) * 3).eval().requires_grad_(False)
     pixels = np.random.default_rng(0).integers(0, 256, (150, 64, 64, 3), np.uint8)
     expected = encoder_for(model, "float", "cpu")(pixels)
     encode = encoder_for(model, precision, "cuda")
@@ -59,3 +64,28 @@ def test_half_precision_agrees_with_float32_in_any_batch(precision):
     assert (together * expected).sum(axis=1).min() > 0.9999
     tolerance = 0 if precision == "fast" else 1e-3
     assert encode(pixels[70:71]) == pytest.approx(together[70:71], abs=tolerance, rel=0)
+
+
+def test_a_gpu_marks_the_patches_that_a_cpu_does():
+    images = np.random.default_rng(0).integers(0, 256, (200, 32, 32, 3), np.uint8)
+    dictionary, pooling = Dictionary.drawn_from(images, Recipe()), Recipe().pooling()
+    cpu, gpu = (Marker(dictionary.to(d))(images, pooling, pooling).cpu() for d in ("cpu", "cuda"))
+    assert (cpu != gpu).double().mean() < 1e-3  # Rounding decides between near ties.
+
+
+@pytest.mark.parametrize("head", ["linear", "hidden"])
+def test_a_patch_model_from_a_gpu_is_right_on_a_cpu(head):
+    pixels, numbers = (
+        np.random.default_rng(0).integers(0, 200, (400, 32, 32, 3), np.uint8),
+        np.arange(400),
+    )
+    pixels[1::2, 8:20:2, 8:20] = 255
+    examples = Examples(pixels, numbers, numbers % 2, {"plain": 200, "striped": 200})
+    model, right = Training(
+        examples, Recipe(entries=256, head=head, width=32, epochs=4), "cuda"
+    ).run()
+    assert right.mean() > 0.95
+    loaded = Model.from_bytes(model.to_bytes(), "model")
+    assert loaded.scores(pixels[:8]).numpy() == pytest.approx(
+        model.scores(pixels[:8]).numpy(), abs=0.05
+    )

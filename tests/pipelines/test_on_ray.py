@@ -7,12 +7,13 @@ import ray
 
 import raykb
 from raykb import RaykbError
-from raykb.pipelines import runtime
+from raykb.pipelines import distributed, runtime
 from tests.makers import (
     class_folders,
     clusters,
     counts,
     hugging_face_file,
+    marked_folders,
     picture,
     put,
     samples,
@@ -53,19 +54,17 @@ def test_ray_builds_the_same_bank_and_gives_the_same_answers(bank, tmp_path, tin
     put(photos / "red/copy.png", picture("blue", 0))
     shard = tar_file(tmp_path / "0.tar", {"a.png": picture("red", 70), "a.cls": b"red"})
     sources = [photos, shard, hugging_face_file(tmp_path / "hf.parquet")]
-    distributed = raykb.Bank(tmp_path / "distributed", engine="ray")
+    on_ray = raykb.Bank(tmp_path / "distributed", engine="ray")
 
     expected = {"added": 126, "conflicts": 1, "rejected": 1}
     assert counts(bank.add(sources, encoder=tiny)) == expected
-    assert counts(distributed.add(sources, encoder=tiny)) == expected
-    assert {(s.id, s.label) for s in samples(distributed)} == {
-        (s.id, s.label) for s in samples(bank)
-    }
+    assert counts(on_ray.add(sources, encoder=tiny)) == expected
+    assert {(s.id, s.label) for s in samples(on_ray)} == {(s.id, s.label) for s in samples(bank)}
 
     def brief(answers):
         return [(a.uri, getattr(a, "label", None)) for a in answers]
 
-    assert brief(distributed.classify(sources, shards=2)) == brief(bank.classify(sources))
+    assert brief(on_ray.classify(sources, shards=2)) == brief(bank.classify(sources))
 
 
 def test_an_audit_on_ray_data_finds_what_a_local_one_does(tmp_path):
@@ -85,3 +84,13 @@ def test_cifar_100_through_ray_data_and_four_shards(cifar, cifar_answers, data):
     bank = raykb.Bank(cifar.address, engine="ray")
     answers = bank.classify_each(data / "cifar-100/test.parquet", vote="majority", shards=4)
     assert [(each.label, [n.id for n in each.neighbors]) for each in answers] == cifar_answers
+
+
+def test_a_patch_model_from_ray_data_is_the_local_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(distributed, "_ROUND_BYTES", 500_000)
+    source, scores = marked_folders(tmp_path / "marks", 20), []
+    for engine in ("local", "ray"):
+        model = raykb.PatchModel(tmp_path / engine, engine=engine)
+        model.fit(source, entries=32, epochs=4)
+        scores.append([answer.scores["ring"] for answer in model.classify(source)])
+    assert scores[1] == pytest.approx(scores[0], rel=0.01, abs=0.05)

@@ -1,0 +1,47 @@
+"""A patch model's evidence drawn over the image, beside the patches that weighed most."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from raykb import images
+from raykb.patches.model import Explanation, Model
+
+SIDE = 512
+_STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9}
+
+
+def draw(picture: Image.Image, model: Model, explanation: Explanation, file: Path) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    shown, evidence = images.square(picture, SIDE, model.recipe.fit), explanation.evidence
+    label = "".join(filter(str.isprintable, explanation.label))[:60]
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
+        figure = Figure((11.5, 4), 110, layout="constrained")
+        left, right = figure.subfigures(1, 2, width_ratios=(2.15, 1))
+        plain, heated = left.subplots(1, 2)
+        left.suptitle(
+            f"{label}: score {explanation.score:.2f}, "
+            f"from evidence {evidence.sum():+.2f} and bias {explanation.bias:+.2f}",
+            size=12,
+        )
+        plain.imshow(shown)
+        heated.imshow(shown.mean(axis=2), cmap="gray", vmin=-60, vmax=255, extent=(0, 1, 0, 1))
+        most = np.abs(evidence).max() or 1
+        colors = {"cmap": "RdBu_r", "vmin": -most, "vmax": most, "interpolation": "bicubic"}
+        heat = heated.imshow(evidence, alpha=0.7, extent=(0, 1, 0, 1), **colors)
+        left.colorbar(heat, ticks=(-most, 0, most), shrink=0.8).set_ticklabels(
+            ("against", "0", "for")
+        )
+
+        right.suptitle("The patches that weighed most", size=12)
+        for axes, patch in zip(right.subplots(3, 4).flat, explanation.patches, strict=False):
+            axes.imshow(model.dictionary.picture(patch["channel"]), interpolation="nearest")
+            axes.set_title(f"{patch['weight']:+.3f}")
+        for axes in (plain, heated, *right.axes):
+            axes.set_axis_off()
+        figure.savefig(file, format="png")

@@ -1,0 +1,187 @@
+"""The studies of Thiry's slides: what makes nearest neighbors work among patches."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from torch import Tensor
+from torch.nn.functional import normalize, one_hot
+
+from raykb import ids
+from raykb.analysis import plots
+from raykb.patches.dictionary import random_patches, whitening
+from raykb.patches.examples import Examples
+from raykb.patches.recipe import Recipe
+from raykb.patches.training import Map, Training
+from raykb.pipelines import patches
+from raykb.pipelines.classify import Queries
+from raykb.pipelines.engine import Engines
+from raykb.progress import Progress
+from raykb.sources import Reading
+
+_RIDGES, _KS = (0.001, 0.01, 0.1, 1.0, 10.0), (1, 5, 10, 20, 50)
+_VOTING_PATCHES, _VOTING_QUERIES, _VOTERS = 100_000, 500, 10
+_SIZES, _DIMENSION_PATCHES, _DIMENSION_K = (2, 3, 4, 6, 8, 12), 16_000, 20
+_BLOCK = 1024
+
+
+class Row(NamedTuple):
+    study: str
+    published: float | None  # On CIFAR-10.
+    measured: float
+
+
+def nearest(queries: Tensor, stored: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Euclidean distances and positions, [queries, k]."""
+    lengths = stored.square().sum(dim=1)
+    found = [
+        torch.addmm(lengths, block, stored.T, alpha=-2).topk(min(k, len(stored)), largest=False)
+        for block in queries.split(_BLOCK)
+    ]
+    squares, positions = (torch.cat(parts) for parts in zip(*found, strict=True))
+    return (squares + queries.square().sum(dim=1, keepdim=True)).clamp(min=0).sqrt(), positions
+
+
+def intrinsic_dimension(points: Tensor, k: int = _DIMENSION_K) -> float:
+    """Levina and Bickel's estimate, averaged over the points. They must be distinct."""
+    positions = nearest(points[:4096], points, k + 1)[1][:, 1:]
+    # Again by subtraction, as products lose the smallest distances to rounding.
+    distances = (points[positions] - points[:4096, None]).norm(dim=2).sort().values
+    logs = (distances[:, -1:] / distances[:, :-1]).log().sum(dim=1)
+    return ((distances.shape[1] - 2) / logs[logs > 0]).mean().item()
+
+
+def _whitened(rows: np.ndarray, mean: Tensor, whitener: Tensor) -> Tensor:
+    return (torch.from_numpy(rows) / 255 - mean) @ whitener
+
+
+@dataclass
+class Studies:
+    train: Examples
+    test: Examples
+    recipe: Recipe
+    map: Map
+    work: Path
+    progress: Progress
+
+    def run(self) -> list[Row]:
+        """Also draws the plots in the work folder, where each result is kept."""
+        plain = dataclasses.replace(self.recipe, whiten=False)
+        accuracies = [
+            self._row("Patch model, whitened", 85.6, lambda: self._patch_model(self.recipe)),
+            self._row("Patch model, plain distance", 65.4, lambda: self._patch_model(plain)),
+            self._row("Whole-image kNN, Mahalanobis", 58, self._whole_images),
+            self._row("Each patch votes", 30, self._patch_votes),
+        ]
+        sizes = [size for size in _SIZES if size <= self.recipe.side]
+        dimensions = {
+            (kind, size): self._row(
+                f"Dimension of {kind} {size}×{size} patches",
+                published if size == 6 else None,
+                functools.partial(self._dimension, size, kind == "whitened"),
+            )
+            for kind, published in (("raw", 15.8), ("whitened", 44.7))
+            for size in sizes
+        }
+        curves = {"numbers in a patch": {size: 3.0 * size**2 for size in sizes}}
+        for (kind, size), row in dimensions.items():
+            curves.setdefault(f"intrinsic, {kind}", {})[size] = row.measured
+        for title, svg in plots.of_patch_studies(accuracies, curves).items():
+            (self.work / f"{title.lower().replace(' ', '-')}.svg").write_bytes(svg)
+        return [*accuracies, *dimensions.values()]
+
+    def _row(self, study: str, published: float | None, measure: Callable[[], float]) -> Row:
+        name = ids.of(repr((study, self.recipe, self.train.digest, self.test.digest)).encode())
+        if not (file := self.work / f"{name}.json").exists():
+            self.progress(study)
+            file.write_text(json.dumps(measure()))
+        return Row(study, published, json.loads(file.read_text()))
+
+    def _accuracy(self, answers: Tensor) -> float:
+        """In percent, on the first test images. They are in the order of their hashes."""
+        answered = np.array(list(self.train.classes))[answers.numpy()]
+        true = np.array(list(self.test.classes))[self.test.labels[: len(answers)]]
+        return 100 * float((answered == true).mean())
+
+    def _patch_model(self, recipe: Recipe) -> float:
+        training = Training(self.train, recipe, patches.device(), self.map, None, self.progress)
+        model, _ = training.run()
+        scores = training.scores(model, self.test, np.arange(len(self.test.labels)))
+        return self._accuracy(scores.argmax(dim=1).cpu())
+
+    def _votes(self, labels: np.ndarray, positions: Tensor) -> Tensor:
+        """[queries, k, classes]"""
+        return one_hot(torch.from_numpy(labels)[positions], len(self.train.classes))
+
+    def _whole_images(self) -> float:
+        """With the λ and the k that do best on held-out training images."""
+        taught, held = self.train.split(self.recipe.seed)
+        stored, tried, tested = (
+            examples.of(numbers).reshape(len(numbers), -1)
+            for examples, numbers in (
+                (self.train, taught),
+                (self.train, held if len(held) else taught),
+                (self.test, np.arange(len(self.test.labels))),
+            )
+        )
+        mean, whitener = whitening(stored, 1)
+        roots, axes = torch.linalg.eigh(whitener)
+        spreads = (roots**-2 - 1).clamp(min=0)
+        stored_, tried_, tested_ = (_whitened(each, mean, axes) for each in (stored, tried, tested))
+
+        def answers(queries: Tensor, ridge: float) -> Tensor:
+            """[queries, k]: the answer for each k."""
+            both = (normalize(each * (spreads + ridge).rsqrt()) for each in (queries, stored_))
+            positions = nearest(next(both), next(both), max(_KS))[1]
+            return self._votes(self.train.labels[taught], positions).cumsum(dim=1).argmax(dim=2)
+
+        truths = torch.from_numpy(self.train.labels[held if len(held) else taught])[:, None]
+        right = {ridge: (answers(tried_, ridge) == truths).sum(dim=0) for ridge in _RIDGES}
+        choices = [(ridge, k) for ridge in _RIDGES for k in _KS if k <= len(taught)]
+        ridge, k = max(choices, key=lambda each: int(right[each[0]][each[1] - 1]))
+        return self._accuracy(answers(tested_, ridge)[:, k - 1])
+
+    def _patch_votes(self) -> float:
+        size, random = self.recipe.patch, np.random.default_rng(self.recipe.seed)
+        owners = random.integers(len(self.train.labels), size=_VOTING_PATCHES)
+        drawn = np.concatenate(
+            [random_patches(self.train.of(owner[None]), size, 1, random) for owner in owners]
+        )
+        space = whitening(drawn)
+        stored, answers = normalize(_whitened(drawn, *space)), []
+        for image in self.test.of(np.arange(min(_VOTING_QUERIES, len(self.test.labels)))):
+            own = sliding_window_view(image, (size, size), (0, 1)).reshape(-1, drawn.shape[1])
+            positions = nearest(normalize(_whitened(own.copy(), *space)), stored, _VOTERS)[1]
+            answers.append(self._votes(self.train.labels[owners], positions).sum((0, 1)).argmax())
+        return self._accuracy(torch.stack(answers))
+
+    def _dimension(self, size: int, whiten: bool) -> float:
+        random = np.random.default_rng(self.recipe.seed)
+        images = self.train.of(np.arange(min(_DIMENSION_PATCHES, len(self.train.labels))))
+        drawn = random_patches(images, size, _DIMENSION_PATCHES, random)
+        distinct = random.permutation(np.unique(drawn, axis=0))
+        mean, whitener = whitening(distinct)
+        if whiten:
+            return intrinsic_dimension(normalize(_whitened(distinct, mean, whitener)))
+        return intrinsic_dimension(torch.from_numpy(distinct) / 255 - mean)
+
+
+def study(
+    train: str, test: str, recipe: Recipe, work: Path, engines: Engines, progress: Progress
+) -> list[Row]:
+    listed = [Queries.of([source], Reading(), None) for source in (train, test)]
+    paths = [path for queries in listed for path in queries.paths.values()]
+    work.mkdir(parents=True, exist_ok=True)
+    with (
+        engines.start(paths, listed[0].work.count) as engine,
+        patches.reading(listed[0], recipe, engine, progress) as (taught, _),
+        patches.reading(listed[1], recipe, engine, progress) as (tested, _),
+    ):
+        return Studies(taught, tested, recipe, patches.mapping(engine), work, progress).run()

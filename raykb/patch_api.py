@@ -1,0 +1,142 @@
+"""`PatchModel`: one method for each `patches` command."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import shlex
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from raykb import images, storage
+from raykb.analysis import heat_map, outputs
+from raykb.analysis.evaluation import Evaluation, Scoring
+from raykb.errors import NotFoundError, RaykbError, UnusableError
+from raykb.patches.model import Explanation, Model
+from raykb.patches.recipe import Recipe
+from raykb.pipelines import patches
+from raykb.pipelines.classify import Queries, Query, as_list
+from raykb.pipelines.engine import Engines
+from raykb.progress import Progress, silent
+from raykb.records import clean_label
+from raykb.sources import Reading
+from raykb.vote.answer import Answer, Failure
+
+PathLike = str | os.PathLike[str]
+
+
+class PatchModel:
+    """A patch model in one file, at a local path or on S3. The arguments are as for `Bank`."""
+
+    def __init__(
+        self,
+        address: PathLike,
+        *,
+        engine: str = "auto",
+        ray_address: str | None = None,
+        progress: Progress = silent,
+    ) -> None:
+        self.address = storage.resolve(address)
+        self._engines = Engines(engine, ray_address)
+        self._progress = progress
+
+    def __repr__(self) -> str:
+        return f"PatchModel({self.address!r})"
+
+    def fit(
+        self,
+        source: PathLike | Iterable[PathLike],
+        *,
+        label_depth: int | None = None,
+        path_column: str | None = None,
+        label_column: str | None = None,
+        **settings: Any,
+    ) -> patches.Fitted:
+        """Writes the model, in place of an earlier one. `settings` are the command's options."""
+        recipe = Recipe(**settings)
+        if storage.find(self.address):
+            try:
+                self._load()
+            except RaykbError as error:
+                raise RaykbError(f"{error}\nName another file, or delete that one.") from None
+        reading = Reading(True, None, label_depth, path_column, label_column, "raykb patches fit")
+        queries = Queries.of(as_list(source), reading, None)
+        with storage.replacing(self.address) as file:
+            model, fitted = patches.fit(queries, recipe, self._engines, self._progress)
+            file.write_bytes(model.to_bytes())
+        return fitted
+
+    def classify(self, queries: Query | Iterable[Query], **options: Any) -> list[Answer | Failure]:
+        """Answers in the order of the queries. Takes the options of `classify_each`."""
+        return list(self.classify_each(queries, **options))
+
+    def classify_each(
+        self,
+        queries: Query | Iterable[Query],
+        *,
+        out: PathLike | None = None,
+        path_column: str | None = None,
+    ) -> Iterator[Answer | Failure]:
+        """Answers one at a time. Queries are paths to images or sources, bytes or PIL images."""
+        model = self._load()
+        listed = Queries.of(as_list(queries), Reading(False, path_column=path_column), None)
+        writing = outputs.writing(listed.spare(out)) if out else contextlib.nullcontext()
+        with writing as write:
+            for outcome in patches.classify(model, listed, self._engines, self._progress):
+                if write:
+                    write(outcome.answer.to_dict())
+                yield outcome.answer
+
+    def eval(
+        self,
+        source: PathLike | Iterable[PathLike],
+        *,
+        label: str | None = None,
+        label_depth: int | None = None,
+        label_separator: str | None = None,
+        path_column: str | None = None,
+        label_column: str | None = None,
+    ) -> Evaluation:
+        """Scores the model on labelled images."""
+        model = self._load()
+        naming = label, label_depth, path_column, label_column
+        command = f"raykb patches eval {shlex.quote(self.address)}"
+        queries = Queries.of(
+            as_list(source), Reading(True, *naming, command, True, label_separator), None
+        )
+        scoring = Scoring(model.classes, model.classes, 0)
+        for outcome in patches.classify(model, queries, self._engines, self._progress):
+            scoring.take(outcome)
+        return dataclasses.replace(scoring.result(), near_duplicates=None)
+
+    def explain(
+        self, image: Query, *, label: str | None = None, out: PathLike | None = None
+    ) -> Explanation:
+        """The evidence in one image for a label, or else for the answer. `out` is a PNG of it."""
+        model = self._load()
+        if label is not None and (label := clean_label(label)) not in model.classes:
+            some = ", ".join(list(model.classes)[:20])
+            raise NotFoundError(f"The model has no class {label!r}. It has {some}.")
+        listed = Queries.of([image], Reading(labelled=False), None)
+        drawing = listed.spare(out) if out else ""
+        if drawing and storage.suffix(drawing) != ".png":
+            raise RaykbError(f"explain draws a PNG, so {out} should end in .png.")
+        records = (record for piece in listed.work.pieces() for record in piece())
+        record, *others = itertools.islice(records, 2)
+        if others:
+            raise RaykbError(f"explain takes one image. Name one, such as {record.location.uri}.")
+        data, record = record.data, patches.decoder_for(model.recipe)(record)
+        if data is None or record.pixels is None:
+            raise UnusableError(f"Can't explain {record.location.uri}: {record.error}")
+        explanation = model.explain(record.pixels, label)
+        if drawing:
+            with storage.replacing(drawing) as file:
+                heat_map.draw(images.decode(data, heat_map.SIDE), model, explanation, file)
+        return explanation
+
+    def _load(self) -> Model:
+        if not (entry := storage.find(self.address)):
+            raise NotFoundError(f"There is no model {self.address}. raykb patches fit makes one.")
+        if entry.is_folder:
+            raise RaykbError(f"{self.address} is a folder, and a patch model is one file.")
+        return Model.from_bytes(storage.read(self.address), self.address)

@@ -1,0 +1,1 @@
+"""Thiry's patch classifier: nearest neighbors among patches, with no pretrained model."""

@@ -1,0 +1,109 @@
+"""A fitted patch model: its scores, the evidence for them, and its file."""
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from raykb.errors import RaykbError
+from raykb.patches.dictionary import Dictionary, Marker
+from raykb.patches.head import Head
+from raykb.patches.recipe import Recipe
+from raykb.results import Result
+
+FORMAT = 1
+_KEY = "raykb.patches"
+_LISTED_CHANNELS = 12
+
+
+@dataclass(frozen=True)
+class Explanation(Result):
+    label: str
+    score: float
+    bias: float  # The score of an image that marks every channel at its average rate.
+    evidence: np.ndarray = field(repr=False)  # [side, side]: each pixel's part in the rest.
+    patches: list[dict[str, Any]] = field(repr=False)  # channel and weight, the largest first.
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"evidence": self.evidence.tolist()}
+
+
+class Model(nn.Module):
+    def __init__(self, recipe: Recipe, classes: dict[str, int], dictionary: Dictionary) -> None:
+        """`classes` has each label's number of training images, in the order of the scores."""
+        super().__init__()
+        self.recipe, self.classes, self.calibrated = recipe, classes, False
+        self.dictionary = dictionary
+        self.head = Head(recipe, dictionary.channels, len(classes))
+
+    @torch.no_grad()
+    def scores(self, pixels: np.ndarray) -> Tensor:
+        """From uint8 [images, side, side, 3] to [images, classes]."""
+        pooling = self.recipe.pooling()
+        return self.head(Marker(self.dictionary)(pixels, pooling, pooling)).cpu()
+
+    def explain(self, pixels: np.ndarray, label: str | None = None) -> Explanation:
+        """Of one image, for a label or else for the best one."""
+        marker, pooling, labels = Marker(self.dictionary), self.recipe.pooling(), list(self.classes)
+        counts = marker(pixels[None], pooling, pooling).float().requires_grad_()
+        [scores] = self.head(counts)
+        number = labels.index(label) if label else int(scores.argmax())
+        [slopes] = torch.autograd.grad(scores[number], counts)[0]  # [cells, cells, channels]
+
+        size, weights = self.recipe.patch, torch.from_numpy(pooling).to(slopes)
+        each_alone = np.eye(weights.shape[1], dtype=np.int16)
+        by_place, by_channel = [], torch.zeros_like(self.head.rates)
+        for y, down in enumerate(weights.T):
+            marks = marker(pixels[None, y : y + size], each_alone[:1, :1], each_alone)[0, 0]
+            worth = weights.T @ torch.tensordot(down, slopes, 1)  # [positions, channels]
+            evidence = (marks - self.head.rates) * worth
+            by_place.append(evidence.sum(dim=1))
+            by_channel += evidence.sum(dim=0)
+        share = torch.full((1, 1, size, size), size**-2)  # Of each pixel in its patch.
+        by_pixel = nn.functional.conv_transpose2d(torch.stack(by_place)[None].cpu(), share)[0]
+
+        bias = self.head((self.head.areas * self.head.rates)[None])[0, number]
+        # A channel also counts by being absent, which a picture of it would not convey.
+        present = (counts.sum(dim=(0, 1, 2)) > self.head.areas.sum() * self.head.rates).float()
+        best = (by_channel * present).topk(min(_LISTED_CHANNELS, len(by_channel)))
+        patches = [
+            {"channel": channel, "weight": weight}
+            for weight, channel in zip(best.values.tolist(), best.indices.tolist(), strict=True)
+            if weight > 0
+        ]
+        score = scores[number].item()
+        return Explanation(labels[number], score, bias.item(), by_pixel.numpy(), patches)
+
+    def to_bytes(self) -> bytes:
+        facts = {
+            "format": FORMAT,
+            "recipe": dataclasses.asdict(self.recipe),
+            "classes": self.classes,
+            "calibrated": self.calibrated,
+        }
+        tensors = {name: each.cpu().contiguous() for name, each in self.state_dict().items()}
+        return safetensors.torch.save(tensors, {_KEY: json.dumps(facts)})
+
+    @classmethod
+    def from_bytes(cls, data: bytes, name: str) -> "Model":
+        try:
+            tensors = safetensors.torch.load(data)
+            # The library reads metadata only from a local file. The header's length comes first.
+            header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+            facts = json.loads(header["__metadata__"][_KEY])
+            if facts["format"] > FORMAT:
+                raise RaykbError(f"{name} was made by a later raykb. Upgrade raykb to use it.")
+            parts = (tensors[f"dictionary.{part}"] for part in ("patches", "mean", "whitener"))
+            model = cls(Recipe(**facts["recipe"]), facts["classes"], Dictionary(*parts))
+            model.load_state_dict(tensors)
+            model.calibrated = facts["calibrated"]
+        except (safetensors.SafetensorError, LookupError, ValueError, TypeError, RuntimeError):
+            raise RaykbError(
+                f"{name} is not a patch model, or is damaged. raykb patches fit makes one."
+            ) from None
+        return model

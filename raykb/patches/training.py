@@ -1,0 +1,181 @@
+"""Fitting the head, on features that are worked out afresh from shifted images in each epoch."""
+
+import functools
+import itertools
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy.optimize import minimize_scalar
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from raykb.patches.dictionary import Dictionary, Marker
+from raykb.patches.examples import Examples
+from raykb.patches.model import Model
+from raykb.patches.recipe import Recipe
+from raykb.progress import Progress, silent
+
+# Like `map`, wherever it does the work.
+Map = Callable[[Callable[[np.ndarray], Tensor], Iterable[np.ndarray]], Iterator[Tensor]]
+
+RATE, DECAY, SMOOTHING, SHIFT, WARM_UP = 3e-3, 0.0, 0.0, 1 / 16, 0.1
+_BATCH = 128
+_DRAWN_PIXELS = 2**26  # Of the images that the dictionary comes from.
+_MEASURED_NUMBERS = 2**27  # Of the counts whose statistics stand for all.
+_DAMPED_DIRECTIONS = 256
+_CHECKPOINT_SECONDS = 30
+
+
+class _Damping(nn.Module):
+    """Makes the first layer learn as if the channels were uncorrelated.
+
+    Channels move together so strongly that a few directions would set the step for all.
+    """
+
+    def __init__(self, rows: Tensor) -> None:
+        super().__init__()
+        rank = min(_DAMPED_DIRECTIONS, *(length // 4 + 1 for length in rows.shape))
+        _, spreads, self.axes = torch.svd_lowrank(rows, rank)
+        floor = (rows.numel() / rows.shape[1]) ** 0.5  # The spread of one standardised channel.
+        self.shrinking = 1 - (spreads[-1].clamp(min=floor) / spreads).clamp(max=1)
+
+    def forward(self, weights: Tensor) -> Tensor:
+        return weights - (weights @ self.axes * self.shrinking) @ self.axes.T
+
+
+@dataclass
+class Training:
+    examples: Examples
+    recipe: Recipe
+    device: str = "cpu"
+    map: Map = map
+    checkpoint: Path | None = None
+    progress: Progress = silent
+
+    def run(self) -> tuple[Model, np.ndarray]:
+        """The model, and whether it is right on each of the examples that were held out."""
+        examples, recipe = self.examples, self.recipe
+        self.progress("Drawing the dictionary")
+        taught, held = examples.split(recipe.seed)
+        with torch.random.fork_rng([]):
+            torch.manual_seed(recipe.seed)
+            some = examples.of(taught[: max(256, _DRAWN_PIXELS // recipe.side**2)])
+            model = Model(recipe, examples.classes, Dictionary.drawn_from(some, recipe))
+            model.to(self.device)
+            parametrize.register_parametrization(model.head, "first", self._measure(model, taught))
+        self._descend(model, taught)
+        parametrize.remove_parametrizations(model.head, "first")
+        return model, self._calibrate(model, held)
+
+    def _counts(self, model: Model, batches: Iterable[np.ndarray]) -> Iterator[Tensor]:
+        pooling = self.recipe.pooling()
+        marker = Marker(model.dictionary)
+        return self.map(functools.partial(marker, down=pooling, across=pooling), batches)
+
+    def _unshifted(self, model: Model, examples: Examples, numbers: np.ndarray) -> Iterator[Tensor]:
+        starts = range(0, len(numbers), 64)
+        return self._counts(model, (examples.of(numbers[n : n + 64]) for n in starts))
+
+    @torch.no_grad()
+    def scores(self, model: Model, examples: Examples, numbers: np.ndarray) -> Tensor:
+        return torch.cat([model.head(each) for each in self._unshifted(model, examples, numbers)])
+
+    def _measure(self, model: Model, taught: np.ndarray) -> _Damping:
+        head = model.head
+        enough = max(32, _MEASURED_NUMBERS // (head.areas.numel() * len(head.rates)))
+        counts = torch.cat(list(self._unshifted(model, self.examples, taught[: min(enough, 1024)])))
+        rows = (counts / head.areas).flatten(0, 2)
+        head.rates, head.spreads = rows.mean(dim=0), rows.std(dim=0) + 0.01
+        return _Damping(rows.sub_(head.rates).div_(head.spreads))
+
+    def _schedule(self, taught: np.ndarray) -> tuple[int, Callable[[], Iterator[np.ndarray]]]:
+        """The number of steps, and a function that gives the examples of each."""
+        epochs = self.recipe.epochs_for(len(taught))
+        steps = math.ceil(len(taught) / min(_BATCH, max(8, len(taught) // 32)))
+
+        def batches() -> Iterator[np.ndarray]:
+            for epoch in range(epochs):
+                order = np.random.default_rng([self.recipe.seed, epoch]).permutation(taught)
+                yield from np.array_split(order, steps)
+
+        return epochs * steps, batches
+
+    def _descend(self, model: Model, taught: np.ndarray) -> None:
+        steps, batches = self._schedule(taught)
+        optimiser = torch.optim.AdamW(model.head.parameters(), weight_decay=DECAY, fused=True)
+        first = self._resume(model, optimiser)
+
+        def remaining() -> Iterator[tuple[int, np.ndarray]]:
+            return itertools.islice(enumerate(batches()), first, None)
+
+        counted = self._counts(model, itertools.starmap(self._varied, remaining()))
+        saved = time.monotonic()
+        for (step, batch), counts in zip(remaining(), counted, strict=True):
+            rise, fall = (step + 1) / WARM_UP, (steps - step) / (1 - WARM_UP)
+            optimiser.param_groups[0]["lr"] = RATE * min(rise, fall) / steps
+            labels = torch.from_numpy(self.examples.labels[batch]).to(self.device)
+            loss = nn.functional.cross_entropy(
+                model.head(counts), labels, label_smoothing=SMOOTHING
+            )
+            loss.backward()
+            optimiser.step()
+            optimiser.zero_grad()
+            if time.monotonic() > saved + _CHECKPOINT_SECONDS:
+                self._save(model, optimiser, step + 1)
+                saved = time.monotonic()
+            self.progress("Training", step + 1, steps)
+
+    def _varied(self, step: int, batch: np.ndarray) -> np.ndarray:
+        """Each image shifted a little, and perhaps mirrored. The same for a step in every run."""
+        recipe, random = self.recipe, np.random.default_rng([self.recipe.seed, 0, step])
+        side, reach = recipe.side, round(SHIFT * recipe.side)
+        margins = (0, 0), (reach, reach), (reach, reach), (0, 0)
+        padded = np.pad(self.examples.of(batch), margins, "reflect")
+        corners = random.integers(2 * reach + 1, size=(len(batch), 2))
+        ways = random.choice([1, -1] if recipe.mirror else [1], len(batch))
+        return np.stack(
+            [
+                image[y : y + side, x : x + side][:, ::way]
+                for image, (y, x), way in zip(padded, corners, ways, strict=True)
+            ]
+        )
+
+    def _save(self, model: Model, optimiser: torch.optim.Optimizer, step: int) -> None:
+        if self.checkpoint:
+            partial = self.checkpoint.with_suffix(f".{os.getpid()}")
+            torch.save([model.head.state_dict(), optimiser.state_dict(), step], partial)
+            partial.replace(self.checkpoint)
+
+    def _resume(self, model: Model, optimiser: torch.optim.Optimizer) -> int:
+        if not self.checkpoint or not self.checkpoint.exists():
+            return 0
+        head, state, step = torch.load(self.checkpoint, self.device, weights_only=True)
+        model.head.load_state_dict(head)
+        optimiser.load_state_dict(state)
+        return int(step)
+
+    @torch.no_grad()
+    def _calibrate(self, model: Model, held: np.ndarray) -> np.ndarray:
+        """Scales the scores so that their softmax is the chance of being right."""
+        if not len(held):
+            model.head.rescale(1)
+            return np.empty(0, bool)
+        scores = self.scores(model, self.examples, held)
+        labels = torch.from_numpy(self.examples.labels[held]).to(self.device)
+
+        def loss(factor: float) -> float:
+            # Smoothed by one example's worth, so that a few right answers do not mean certainty.
+            doubt = 1 / (len(held) + 1)
+            return nn.functional.cross_entropy(
+                factor * scores, labels, label_smoothing=doubt
+            ).item()
+
+        model.head.rescale(minimize_scalar(loss, bounds=(0.01, 100)).x)
+        model.calibrated = True
+        return (scores.argmax(dim=1) == labels).cpu().numpy()
