@@ -28,7 +28,7 @@ def fit(
     width: Annotated[
         int | None, Option(help="Of the head's first layer.  [default: 128; 2048 for hidden]")
     ] = None,
-    epochs: Annotated[int | None, Option(help="[default: 8; up to 30 for few images]")] = None,
+    epochs: Annotated[int | None, Option(help="[default: 10; up to 30 for few images]")] = None,
     mirror: Annotated[
         bool, Option("--mirror", help="Also learn from mirror images, if they keep their class.")
     ] = False,

@@ -19,7 +19,7 @@ from raykb.analysis import plots
 from raykb.patches.dictionary import random_patches, whitening
 from raykb.patches.examples import Examples
 from raykb.patches.recipe import Recipe
-from raykb.patches.training import Map, Training
+from raykb.patches.training import Run, Training
 from raykb.pipelines import patches
 from raykb.pipelines.classify import Queries
 from raykb.pipelines.engine import Engines
@@ -67,7 +67,7 @@ class Studies:
     train: Examples
     test: Examples
     recipe: Recipe
-    map: Map
+    spread: Run
     work: Path
     progress: Progress
 
@@ -111,7 +111,7 @@ class Studies:
         return 100 * float((answered == true).mean())
 
     def _patch_model(self, recipe: Recipe) -> float:
-        training = Training(self.train, recipe, patches.device(), self.map, None, self.progress)
+        training = Training(self.train, recipe, patches.device(), self.spread, None, self.progress)
         model, _ = training.run()
         scores = training.scores(model, self.test, np.arange(len(self.test.labels)))
         return self._accuracy(scores.argmax(dim=1).cpu())
@@ -155,10 +155,10 @@ class Studies:
             [random_patches(self.train.of(owner[None]), size, 1, random) for owner in owners]
         )
         space = whitening(drawn)
-        stored, answers = normalize(_whitened(drawn, *space)), []
+        stored, answers = _whitened(drawn, *space), []
         for image in self.test.of(np.arange(min(_VOTING_QUERIES, len(self.test.labels)))):
             own = sliding_window_view(image, (size, size), (0, 1)).reshape(-1, drawn.shape[1])
-            positions = nearest(normalize(_whitened(own.copy(), *space)), stored, _VOTERS)[1]
+            positions = nearest(_whitened(own.copy(), *space), stored, _VOTERS)[1]
             answers.append(self._votes(self.train.labels[owners], positions).sum((0, 1)).argmax())
         return self._accuracy(torch.stack(answers))
 
@@ -169,7 +169,7 @@ class Studies:
         distinct = random.permutation(np.unique(drawn, axis=0))
         mean, whitener = whitening(distinct)
         if whiten:
-            return intrinsic_dimension(normalize(_whitened(distinct, mean, whitener)))
+            return intrinsic_dimension(_whitened(distinct, mean, whitener))
         return intrinsic_dimension(torch.from_numpy(distinct) / 255 - mean)
 
 
@@ -184,4 +184,4 @@ def study(
         patches.reading(listed[0], recipe, engine, progress) as (taught, _),
         patches.reading(listed[1], recipe, engine, progress) as (tested, _),
     ):
-        return Studies(taught, tested, recipe, patches.mapping(engine), work, progress).run()
+        return Studies(taught, tested, recipe, patches.spreading(engine), work, progress).run()

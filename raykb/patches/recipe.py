@@ -50,7 +50,7 @@ class Recipe:
         return self.width or _WIDTHS[self.head]
 
     def epochs_for(self, images: int) -> int:
-        return self.epochs or max(8, min(30, 100_000 // images))
+        return self.epochs or max(10, min(30, 100_000 // images))
 
     def pooling(self) -> np.ndarray:
         """How often each position counts in each cell, along one axis: int16 [cells, positions]."""

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from scipy.optimize import minimize_scalar
-from torch import Tensor, nn
-from torch.nn.utils import parametrize
+from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from raykb.patches.dictionary import Dictionary, Marker
 from raykb.patches.examples import Examples
@@ -21,31 +21,43 @@ from raykb.patches.model import Model
 from raykb.patches.recipe import Recipe
 from raykb.progress import Progress, silent
 
-# Like `map`, wherever it does the work.
-Map = Callable[[Callable[[np.ndarray], Tensor], Iterable[np.ndarray]], Iterator[Tensor]]
+# What some work yields for each batch of pixels, in order, wherever it is done.
+Run = Callable[[Callable[[np.ndarray], Iterable[Tensor]], Iterable[np.ndarray]], Iterator[Tensor]]
 
-RATE, DECAY, SMOOTHING, SHIFT, WARM_UP = 3e-3, 0.0, 0.0, 1 / 16, 0.1
+_RATE, _DECAY, _SMOOTHING, _WARM_UP = 0.05, 0.3, 0.1, 0.1
+_SHIFT = 1 / 16  # Of the side, at most.
 _BATCH = 128
+# Of a batch. A whole one is too large for a CPU's caches, and for its allocator to reuse.
+_PART = {"cpu": 16, "cuda": _BATCH}
 _DRAWN_PIXELS = 2**26  # Of the images that the dictionary comes from.
 _MEASURED_NUMBERS = 2**27  # Of the counts whose statistics stand for all.
 _DAMPED_DIRECTIONS = 256
 _CHECKPOINT_SECONDS = 30
 
 
-class _Damping(nn.Module):
+def run_here(
+    work: Callable[[np.ndarray], Iterable[Tensor]], batches: Iterable[np.ndarray]
+) -> Iterator[Tensor]:
+    return itertools.chain.from_iterable(map(work, batches))
+
+
+def _count(marker: Marker, pooling: np.ndarray, part: int, pixels: np.ndarray) -> Iterator[Tensor]:
+    return (marker(pixels[n : n + part], pooling, pooling) for n in range(0, len(pixels), part))
+
+
+class _Damping:
     """Makes the first layer learn as if the channels were uncorrelated.
 
     Channels move together so strongly that a few directions would set the step for all.
     """
 
     def __init__(self, rows: Tensor) -> None:
-        super().__init__()
         rank = min(_DAMPED_DIRECTIONS, *(length // 4 + 1 for length in rows.shape))
         _, spreads, self.axes = torch.svd_lowrank(rows, rank)
         floor = (rows.numel() / rows.shape[1]) ** 0.5  # The spread of one standardised channel.
         self.shrinking = 1 - (spreads[-1].clamp(min=floor) / spreads).clamp(max=1)
 
-    def forward(self, weights: Tensor) -> Tensor:
+    def __call__(self, weights: Tensor) -> Tensor:
         return weights - (weights @ self.axes * self.shrinking) @ self.axes.T
 
 
@@ -54,7 +66,7 @@ class Training:
     examples: Examples
     recipe: Recipe
     device: str = "cpu"
-    map: Map = map
+    spread: Run = run_here
     checkpoint: Path | None = None
     progress: Progress = silent
 
@@ -68,15 +80,13 @@ class Training:
             some = examples.of(taught[: max(256, _DRAWN_PIXELS // recipe.side**2)])
             model = Model(recipe, examples.classes, Dictionary.drawn_from(some, recipe))
             model.to(self.device)
-            parametrize.register_parametrization(model.head, "first", self._measure(model, taught))
-        self._descend(model, taught)
-        parametrize.remove_parametrizations(model.head, "first")
+            damping = self._measure(model, taught)
+        self._descend(model, taught, damping)
         return model, self._calibrate(model, held)
 
     def _counts(self, model: Model, batches: Iterable[np.ndarray]) -> Iterator[Tensor]:
-        pooling = self.recipe.pooling()
-        marker = Marker(model.dictionary)
-        return self.map(functools.partial(marker, down=pooling, across=pooling), batches)
+        given = Marker(model.dictionary), self.recipe.pooling(), _PART[self.device]
+        return self.spread(functools.partial(_count, *given), batches)
 
     def _unshifted(self, model: Model, examples: Examples, numbers: np.ndarray) -> Iterator[Tensor]:
         starts = range(0, len(numbers), 64)
@@ -106,35 +116,41 @@ class Training:
 
         return epochs * steps, batches
 
-    def _descend(self, model: Model, taught: np.ndarray) -> None:
-        steps, batches = self._schedule(taught)
-        optimiser = torch.optim.AdamW(model.head.parameters(), weight_decay=DECAY, fused=True)
-        first = self._resume(model, optimiser)
+    def _descend(self, model: Model, taught: np.ndarray, damping: _Damping) -> None:
+        head, (steps, batches) = model.head, self._schedule(taught)
+        learned = [head.first.detach().clone(), head.last, head.bias]  # The first is undamped.
+        optimiser = torch.optim.AdamW(learned, weight_decay=_DECAY, fused=True)
+        first = self._resume(learned, optimiser)
+        # Noise gathers in the weights with every step and input, and less so from a large batch.
+        rate = _RATE * (len(next(batches())) / steps) ** 0.5 / head.first[0].numel() ** 0.25
 
         def remaining() -> Iterator[tuple[int, np.ndarray]]:
             return itertools.islice(enumerate(batches()), first, None)
 
         counted = self._counts(model, itertools.starmap(self._varied, remaining()))
-        saved = time.monotonic()
-        for (step, batch), counts in zip(remaining(), counted, strict=True):
-            rise, fall = (step + 1) / WARM_UP, (steps - step) / (1 - WARM_UP)
-            optimiser.param_groups[0]["lr"] = RATE * min(rise, fall) / steps
+        head.first.data, saved = damping(learned[0]), time.monotonic()
+        for step, batch in remaining():
+            head.zero_grad()
             labels = torch.from_numpy(self.examples.labels[batch]).to(self.device)
-            loss = nn.functional.cross_entropy(
-                model.head(counts), labels, label_smoothing=SMOOTHING
-            )
-            loss.backward()
+            for part in labels.split(_PART[self.device]):
+                loss = cross_entropy(head(next(counted)), part, label_smoothing=_SMOOTHING)
+                (loss * len(part) / len(batch)).backward()
+            rise, fall = (step + 1) / _WARM_UP, (steps - step) / (1 - _WARM_UP)
+            optimiser.param_groups[0]["lr"] = rate * min(rise, fall) / steps
+            assert head.first.grad is not None
+            learned[0].grad = damping(head.first.grad)
             optimiser.step()
-            optimiser.zero_grad()
+            head.first.data = damping(learned[0])
             if time.monotonic() > saved + _CHECKPOINT_SECONDS:
-                self._save(model, optimiser, step + 1)
+                self._save(learned, optimiser, step + 1)
                 saved = time.monotonic()
             self.progress("Training", step + 1, steps)
+        next(counted, None)  # Lets its job end.
 
     def _varied(self, step: int, batch: np.ndarray) -> np.ndarray:
         """Each image shifted a little, and perhaps mirrored. The same for a step in every run."""
         recipe, random = self.recipe, np.random.default_rng([self.recipe.seed, 0, step])
-        side, reach = recipe.side, round(SHIFT * recipe.side)
+        side, reach = recipe.side, round(_SHIFT * recipe.side)
         margins = (0, 0), (reach, reach), (reach, reach), (0, 0)
         padded = np.pad(self.examples.of(batch), margins, "reflect")
         corners = random.integers(2 * reach + 1, size=(len(batch), 2))
@@ -146,17 +162,18 @@ class Training:
             ]
         )
 
-    def _save(self, model: Model, optimiser: torch.optim.Optimizer, step: int) -> None:
+    def _save(self, learned: list[Tensor], optimiser: torch.optim.Optimizer, step: int) -> None:
         if self.checkpoint:
             partial = self.checkpoint.with_suffix(f".{os.getpid()}")
-            torch.save([model.head.state_dict(), optimiser.state_dict(), step], partial)
+            torch.save([learned, optimiser.state_dict(), step], partial)
             partial.replace(self.checkpoint)
 
-    def _resume(self, model: Model, optimiser: torch.optim.Optimizer) -> int:
+    def _resume(self, learned: list[Tensor], optimiser: torch.optim.Optimizer) -> int:
         if not self.checkpoint or not self.checkpoint.exists():
             return 0
-        head, state, step = torch.load(self.checkpoint, self.device, weights_only=True)
-        model.head.load_state_dict(head)
+        stored, state, step = torch.load(self.checkpoint, self.device, weights_only=True)
+        for own, values in zip(learned, stored, strict=True):
+            own.data = values.data
         optimiser.load_state_dict(state)
         return int(step)
 
@@ -172,7 +189,7 @@ class Training:
         def loss(factor: float) -> float:
             # Smoothed by one example's worth, so that a few right answers do not mean certainty.
             doubt = 1 / (len(held) + 1)
-            return nn.functional.cross_entropy(
+            return cross_entropy(
                 factor * scores, labels, label_smoothing=doubt
             ).item()
 

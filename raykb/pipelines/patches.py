@@ -18,7 +18,7 @@ from raykb.errors import RaykbError
 from raykb.patches.examples import Examples
 from raykb.patches.model import FORMAT, Model
 from raykb.patches.recipe import Recipe
-from raykb.patches.training import Map, Training
+from raykb.patches.training import Run, Training, run_here
 from raykb.pipelines.answering import Outcome
 from raykb.pipelines.classify import Queries
 from raykb.pipelines.engine import Engine, Engines
@@ -80,17 +80,17 @@ def reading(
         yield Examples.stored(usable(), recipe.side, file), tally.rejected
 
 
-def _counted(work: Callable[[np.ndarray], torch.Tensor], pixels: np.ndarray) -> list[np.ndarray]:
-    return [work(pixels).numpy()]  # An array pickles several times as fast as a tensor.
+def _arrays(work: Callable[[Any], Iterable[torch.Tensor]], item: Any) -> Iterator[np.ndarray]:
+    return (each.numpy() for each in work(item))  # They pickle several times as fast as tensors.
 
 
-def mapping(engine: Engine) -> Map:
+def spreading(engine: Engine) -> Run:
     """A GPU here works out features faster than workers could send them."""
 
-    def spread(work: Any, batches: Iterable[np.ndarray]) -> Iterator[torch.Tensor]:
-        return map(torch.from_numpy, engine.run(functools.partial(_counted, work), batches))
+    def run(work: Any, batches: Iterable[np.ndarray]) -> Iterator[torch.Tensor]:
+        return map(torch.from_numpy, engine.run(functools.partial(_arrays, work), batches))
 
-    return spread if device() == "cpu" else map
+    return run if device() == "cpu" else run_here
 
 
 @contextlib.contextmanager
@@ -120,7 +120,7 @@ def fit(
             )
         name = ids.of(repr((FORMAT, recipe, examples.digest, device())).encode())
         checkpoint = cache.folder() / f"patches-{name}.checkpoint"
-        training = Training(examples, recipe, device(), mapping(engine), checkpoint, progress)
+        training = Training(examples, recipe, device(), spreading(engine), checkpoint, progress)
         model, right = training.run()
     checkpoint.unlink(missing_ok=True)
     sizes = len(examples.labels), examples.classes, len(model.dictionary.patches)
