@@ -133,7 +133,8 @@ class Marker:
     ) -> None:
         for products, weights in self._products(images, down):
             both = self._halves + torch.stack([-products, products], dim=3)
-            marks = (both <= both.kthvalue(self._nearest, keepdim=True).values).float()
+            nearest = both.topk(self._nearest, largest=False, sorted=False).values
+            marks = (both <= nearest.amax(dim=4, keepdim=True)).float()  # kthvalue is slower.
             rows, columns = (torch.tensor(each).to(marks) for each in (weights, across))
             lines = torch.einsum("jx,nyxhe->nyjhe", columns, marks)
             counts += torch.einsum("iy,nyjhe->nijhe", rows, lines).round().to(counts)
