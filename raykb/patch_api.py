@@ -139,4 +139,5 @@ class PatchModel:
             raise NotFoundError(f"There is no model {self.address}. raykb patches fit makes one.")
         if entry.is_folder:
             raise RaykbError(f"{self.address} is a folder, and a patch model is one file.")
-        return Model.from_bytes(storage.read(self.address), self.address)
+        with contextlib.closing(storage.Reader(self.address)) as file:
+            return Model.read(file, self.address)

@@ -160,7 +160,7 @@ def marked(label, seed, corner=None):
     shapes = {"cross": x * y == 0, "ring": np.hypot(x, y).round() == 3, "stripes": (x + y) % 4 < 2}
     blotches = Image.fromarray(random.integers(60, 200, (6, 6, 3), np.uint8)).resize((32, 32))
     pixels = (blotches + random.integers(-8, 8, (32, 32, 3))).astype(np.uint8)
-    top, left = corner or random.integers(26, size=2)
+    top, left = corner or random.integers(3, 23, size=2)
     pixels[top : top + 7, left : left + 7] = 255 * shapes[label][..., None]
     Image.fromarray(pixels).save(buffer := io.BytesIO(), "PNG")
     return buffer.getvalue()

@@ -39,9 +39,10 @@ def draw(picture: Image.Image, model: Model, explanation: Explanation, file: Pat
         )
 
         right.suptitle("The patches that weighed most", size=12)
-        for axes, patch in zip(right.subplots(3, 4).flat, explanation.patches, strict=False):
+        for number, patch in enumerate(explanation.patches, 1):
+            axes = right.add_subplot(3, 4, number, xticks=[], yticks=[])
             axes.imshow(model.dictionary.picture(patch["channel"]), interpolation="nearest")
             axes.set_title(f"{patch['weight']:+.3f}")
-        for axes in (plain, heated, *right.axes):
+        for axes in (plain, heated):
             axes.set_axis_off()
         figure.savefig(file, format="png")

@@ -13,8 +13,11 @@ from raykb.patches import kernels
 from raykb.patches.recipe import Recipe
 from raykb.search.threads import spread
 
-NEAREST_SHARE = 0.4
 _RIDGE = 1e-3  # Keeps whitening from blowing up the faintest directions, which are noise.
+_NEAREST_SHARE = 0.4
+# Of an entry, to its patch. At full length a plain entry is near every patch and a vivid one near
+# none, so half the marks never change. Stored models rest on this and on the share above.
+_LENGTH = 0.3
 _WHITENING_PATCHES = 100_000
 _PRODUCTS_AT_ONCE = {"cpu": 2**21, "cuda": 2**27}
 
@@ -65,10 +68,10 @@ class Dictionary(nn.Module):
     @property
     def nearest(self) -> int:
         """How many entries each position marks, and as many negatives."""
-        return max(1, int(NEAREST_SHARE * len(self.patches)))
+        return max(1, int(_NEAREST_SHARE * len(self.patches)))
 
     def entries(self) -> Tensor:
-        return (self.patches.flatten(1) / 255 - self.mean) @ self.whitener
+        return _LENGTH * (self.patches.flatten(1) / 255 - self.mean) @ self.whitener
 
     def picture(self, channel: int) -> np.ndarray:
         """What a channel looks for: uint8 [size, size, 3]."""

@@ -18,6 +18,7 @@ from raykb.results import Result
 
 FORMAT = 1
 _KEY = "raykb.patches"
+_LONGEST_HEADER = 10**8  # As safetensors has it.
 _LISTED_CHANNELS = 12
 
 
@@ -90,14 +91,15 @@ class Model(nn.Module):
         return safetensors.torch.save(tensors, {_KEY: json.dumps(facts)})
 
     @classmethod
-    def from_bytes(cls, data: bytes, name: str) -> "Model":
+    def read(cls, file: Any, name: str) -> "Model":
         try:
-            tensors = safetensors.torch.load(data)
             # The library reads metadata only from a local file. The header's length comes first.
-            header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-            facts = json.loads(header["__metadata__"][_KEY])
+            length = min(int.from_bytes(file.read(8), "little"), _LONGEST_HEADER)
+            facts = json.loads(json.loads(file.read(length))["__metadata__"][_KEY])
             if facts["format"] > FORMAT:
                 raise RaykbError(f"{name} was made by a later raykb. Upgrade raykb to use it.")
+            file.seek(0)
+            tensors = safetensors.torch.load(file.read())
             parts = (tensors[f"dictionary.{part}"] for part in ("patches", "mean", "whitener"))
             model = cls(Recipe(**facts["recipe"]), facts["classes"], Dictionary(*parts))
             model.load_state_dict(tensors)

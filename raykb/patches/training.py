@@ -24,8 +24,8 @@ from raykb.progress import Progress, silent
 # What some work yields for each batch of pixels, in order, wherever it is done.
 Run = Callable[[Callable[[np.ndarray], Iterable[Tensor]], Iterable[np.ndarray]], Iterator[Tensor]]
 
-_RATE, _DECAY, _SMOOTHING, _WARM_UP = 0.05, 0.3, 0.1, 0.1
-_SHIFT = 1 / 16  # Of the side, at most.
+_RATE, _DECAY, _SMOOTHING, _WARM_UP = 0.05, 1.0, 0.1, 0.1
+_SHIFT = 0.1  # Of the side, at most.
 _BATCH = 128
 # Of a batch. A whole one is too large for a CPU's caches, and for its allocator to reuse.
 _PART = {"cpu": 16, "cuda": _BATCH}
@@ -46,7 +46,7 @@ def _count(marker: Marker, pooling: np.ndarray, part: int, pixels: np.ndarray) -
 
 
 class _Damping:
-    """Makes the first layer learn as if the channels were uncorrelated.
+    """Makes the first layer learn as if the channels were almost uncorrelated.
 
     Channels move together so strongly that a few directions would set the step for all.
     """
@@ -55,7 +55,7 @@ class _Damping:
         rank = min(_DAMPED_DIRECTIONS, *(length // 4 + 1 for length in rows.shape))
         _, spreads, self.axes = torch.svd_lowrank(rows, rank)
         floor = (rows.numel() / rows.shape[1]) ** 0.5  # The spread of one standardised channel.
-        self.shrinking = 1 - (spreads[-1].clamp(min=floor) / spreads).clamp(max=1)
+        self.shrinking = 1 - (spreads[-1].clamp(min=floor) / spreads).clamp(max=1) ** 0.75
 
     def __call__(self, weights: Tensor) -> Tensor:
         return weights - (weights @ self.axes * self.shrinking) @ self.axes.T
@@ -189,9 +189,7 @@ class Training:
         def loss(factor: float) -> float:
             # Smoothed by one example's worth, so that a few right answers do not mean certainty.
             doubt = 1 / (len(held) + 1)
-            return cross_entropy(
-                factor * scores, labels, label_smoothing=doubt
-            ).item()
+            return cross_entropy(factor * scores, labels, label_smoothing=doubt).item()
 
         model.head.rescale(minimize_scalar(loss, bounds=(0.01, 100)).x)
         model.calibrated = True

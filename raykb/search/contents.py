@@ -13,6 +13,7 @@ from raykb.search.blocks import Block
 from raykb.search.corpus import Effort, Probe
 from raykb.search.moments import Moments
 from raykb.search.neighbors import Neighbors, merge
+from raykb.search.threads import spread
 
 if TYPE_CHECKING:
     from raykb.search.approximate import Indexed
@@ -99,12 +100,12 @@ class Contents:
         return probes
 
     def _sum(self, blocks: Sequence[Block]) -> Moments:
-        total = Moments.empty(self._dimension)
-        for block in blocks:
-            for start in range(0, len(block), 4096):
-                rows = slice(start, start + 4096)
-                total += Moments.of(block.vectors(rows), block.samples["label"][rows].to_pylist())
-        return total
+        def of(tile: tuple[Block, slice]) -> Moments:
+            block, rows = tile
+            return Moments.of(block.vectors(rows), block.samples["label"][rows].to_pylist())
+
+        tiles = ((each, slice(n, n + 4096)) for each in blocks for n in range(0, len(each), 4096))
+        return sum(spread(of, tiles), Moments.empty(self._dimension))
 
 
 def _differing(blocks: Sequence[Block], others: Sequence[Block]) -> list[Block]:

@@ -1,5 +1,7 @@
 """These need no Ray, Lance or weights, so they also run on a bare GPU host, with --noconftest."""
 
+import io
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -85,7 +87,7 @@ def test_a_patch_model_from_a_gpu_is_right_on_a_cpu(head):
         examples, Recipe(entries=256, head=head, width=32, epochs=4), "cuda"
     ).run()
     assert right.mean() > 0.95
-    loaded = Model.from_bytes(model.to_bytes(), "model")
+    loaded = Model.read(io.BytesIO(model.to_bytes()), "model")
     assert loaded.scores(pixels[:8]).numpy() == pytest.approx(
         model.scores(pixels[:8]).numpy(), abs=0.05
     )
