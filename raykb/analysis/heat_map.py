@@ -31,7 +31,7 @@ def draw(picture: Image.Image, model: Model, explanation: Explanation, file: Pat
         )
         plain.imshow(shown)
         heated.imshow(shown.mean(axis=2), cmap="gray", vmin=-60, vmax=255, extent=(0, 1, 0, 1))
-        most = np.abs(evidence).max() or 1
+        most = np.quantile(np.abs(evidence), 0.99) or 1  # One pixel should not set the scale.
         colors = {"cmap": "RdBu_r", "vmin": -most, "vmax": most, "interpolation": "bicubic"}
         heat = heated.imshow(evidence, alpha=0.7, extent=(0, 1, 0, 1), **colors)
         left.colorbar(heat, ticks=(-most, 0, most), shrink=0.8).set_ticklabels(

@@ -70,8 +70,11 @@ class Dictionary(nn.Module):
         """How many entries each position marks, and as many negatives."""
         return max(1, int(_NEAREST_SHARE * len(self.patches)))
 
+    def whitened(self, patches: Tensor) -> Tensor:
+        return (patches.flatten(1) / 255 - self.mean) @ self.whitener
+
     def entries(self) -> Tensor:
-        return _LENGTH * (self.patches.flatten(1) / 255 - self.mean) @ self.whitener
+        return _LENGTH * self.whitened(self.patches)
 
     def picture(self, channel: int) -> np.ndarray:
         """What a channel looks for: uint8 [size, size, 3]."""

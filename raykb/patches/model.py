@@ -65,8 +65,7 @@ class Model(nn.Module):
             evidence = (marks - self.head.rates) * worth
             by_place.append(evidence.sum(dim=1))
             by_channel += evidence.sum(dim=0)
-        share = torch.full((1, 1, size, size), size**-2)  # Of each pixel in its patch.
-        by_pixel = nn.functional.conv_transpose2d(torch.stack(by_place)[None].cpu(), share)[0]
+        by_pixel = self._onto_pixels(torch.stack(by_place), pixels)
 
         bias = self.head((self.head.areas * self.head.rates)[None])[0, number]
         # A channel also counts by being absent, which a picture of it would not convey.
@@ -78,7 +77,17 @@ class Model(nn.Module):
             if weight > 0
         ]
         score = scores[number].item()
-        return Explanation(labels[number], score, bias.item(), by_pixel.numpy(), patches)
+        return Explanation(labels[number], score, bias.item(), by_pixel, patches)
+
+    def _onto_pixels(self, by_place: Tensor, pixels: np.ndarray) -> np.ndarray:
+        """Shares each patch's evidence among its pixels, by how much they stand out in it."""
+        size, total = self.recipe.patch, torch.zeros(pixels.shape[:2])
+        rows = torch.tensor(pixels).unfold(0, size, 1).unfold(1, size, 1)
+        for y, (patches, evidence) in enumerate(zip(rows, by_place, strict=True)):
+            strengths = self.dictionary.whitened(patches).view(-1, 3, size**2).norm(dim=1) + 1e-6
+            shares = evidence[:, None] * strengths / strengths.sum(dim=1, keepdim=True)
+            total[y : y + size] += nn.functional.fold(shares.T, (size, len(total)), size)[0]
+        return total.numpy()
 
     def to_bytes(self) -> bytes:
         facts = {

@@ -53,8 +53,7 @@ def test_the_heat_map_peaks_on_the_mark(model, label, corner):
     found = model.explain(marked(label, seed=5000, corner=corner))
     peak = np.unravel_index(found.evidence.argmax(), found.evidence.shape)
     assert found.label == label
-    # A patch's evidence is spread over all its pixels, so the peak may lie one beyond the edge.
-    assert all(-1 <= at - start <= 7 for at, start in zip(peak, corner, strict=True))
+    assert all(0 <= at - start < 7 for at, start in zip(peak, corner, strict=True))
 
 
 @pytest.mark.parametrize("label", ["cross", "ring", "stripes"])
