@@ -50,6 +50,7 @@ def plotted(name, curves):
     if name != "stages":
         axes.set(yscale="log", xscale="linear" if name == "recall" else "log")
         axes.yaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,g}"))
+        axes.yaxis.set_minor_formatter("{x:,g}" if name == "recall" else "")
         axes.grid(alpha=0.25)
         axes.figure.legend(frameon=False, loc="outside lower center", ncols=2, fontsize=8)
     return axes.figure

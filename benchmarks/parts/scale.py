@@ -45,7 +45,7 @@ def measure(bench):
         with peak_memory(bench, "while indexing"):
             indexing = run(*RAYKB, "index", bank, "--json")
         bench.figure("Ten million: index", f"{indexing.seconds:.0f} s")
-        with peak_memory(bench, "while serving"), served(bank) as client:
+        with peak_memory(bench, "while serving"), served(bank, shards=1) as client:
             body = {"vectors": queries.tolist(), "k": 200}
             ask(client, "POST", "/v1/classify", json={"vectors": body["vectors"][:1]})
             bench.figure("Ten million: one /v1/search", f"{search_time(client, queries):.0f} ms")
