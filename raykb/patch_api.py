@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import itertools
-import os
 import shlex
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from raykb import images, storage
 from raykb.analysis import heat_map, outputs
 from raykb.analysis.evaluation import Evaluation, Scoring
+from raykb.api import PathLike
 from raykb.errors import NotFoundError, RaykbError, UnusableError
 from raykb.patches.model import Explanation, Model
 from raykb.patches.recipe import Recipe
@@ -21,8 +21,6 @@ from raykb.progress import Progress, silent
 from raykb.records import clean_label
 from raykb.sources import Reading
 from raykb.vote.answer import Answer, Failure
-
-PathLike = str | os.PathLike[str]
 
 
 class PatchModel:

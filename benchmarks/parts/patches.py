@@ -9,7 +9,7 @@ from raykb import images
 from raykb.patches.dictionary import Dictionary, Marker
 from raykb.patches.recipe import Recipe
 
-BATCH = 8  # The plain way is slower in larger batches on a CPU.
+BATCH = 8  # Of the plain way on a CPU, where each image takes tens of megabytes.
 
 
 def plain(dictionary, pixels):

@@ -38,21 +38,20 @@ class Row(NamedTuple):
     measured: float
 
 
-def nearest(queries: Tensor, stored: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Euclidean distances and positions, [queries, k]."""
+def nearest(queries: Tensor, stored: Tensor, k: int) -> Tensor:
+    """Positions in `stored` by Euclidean distance, [queries, k]."""
     lengths = stored.square().sum(dim=1)
     found = [
         torch.addmm(lengths, block, stored.T, alpha=-2).topk(min(k, len(stored)), largest=False)
         for block in queries.split(_BLOCK)
     ]
-    squares, positions = (torch.cat(parts) for parts in zip(*found, strict=True))
-    return (squares + queries.square().sum(dim=1, keepdim=True)).clamp(min=0).sqrt(), positions
+    return torch.cat([each.indices for each in found])
 
 
 def intrinsic_dimension(points: Tensor, k: int = _DIMENSION_K) -> float:
     """Levina and Bickel's estimate, averaged over the points. They must be distinct."""
-    positions = nearest(points[:4096], points, k + 1)[1][:, 1:]
-    # Again by subtraction, as products lose the smallest distances to rounding.
+    positions = nearest(points[:4096], points, k + 1)[:, 1:]
+    # By subtraction, as products lose the smallest distances to rounding.
     distances = (points[positions] - points[:4096, None]).norm(dim=2).sort().values
     logs = (distances[:, -1:] / distances[:, :-1]).log().sum(dim=1)
     return ((distances.shape[1] - 2) / logs[logs > 0]).mean().item()
@@ -123,11 +122,12 @@ class Studies:
     def _whole_images(self) -> float:
         """With the λ and the k that do best on held-out training images."""
         taught, held = self.train.split(self.recipe.seed)
+        held = held if len(held) else taught
         stored, tried, tested = (
             examples.of(numbers).reshape(len(numbers), -1)
             for examples, numbers in (
                 (self.train, taught),
-                (self.train, held if len(held) else taught),
+                (self.train, held),
                 (self.test, np.arange(len(self.test.labels))),
             )
         )
@@ -139,10 +139,10 @@ class Studies:
         def answers(queries: Tensor, ridge: float) -> Tensor:
             """[queries, k]: the answer for each k."""
             both = (normalize(each * (spreads + ridge).rsqrt()) for each in (queries, stored_))
-            positions = nearest(next(both), next(both), max(_KS))[1]
+            positions = nearest(next(both), next(both), max(_KS))
             return self._votes(self.train.labels[taught], positions).cumsum(dim=1).argmax(dim=2)
 
-        truths = torch.from_numpy(self.train.labels[held if len(held) else taught])[:, None]
+        truths = torch.from_numpy(self.train.labels[held])[:, None]
         right = {ridge: (answers(tried_, ridge) == truths).sum(dim=0) for ridge in _RIDGES}
         choices = [(ridge, k) for ridge in _RIDGES for k in _KS if k <= len(taught)]
         ridge, k = max(choices, key=lambda each: int(right[each[0]][each[1] - 1]))
@@ -158,7 +158,7 @@ class Studies:
         stored, answers = _whitened(drawn, *space), []
         for image in self.test.of(np.arange(min(_VOTING_QUERIES, len(self.test.labels)))):
             own = sliding_window_view(image, (size, size), (0, 1)).reshape(-1, drawn.shape[1])
-            positions = nearest(_whitened(own.copy(), *space), stored, _VOTERS)[1]
+            positions = nearest(_whitened(own.copy(), *space), stored, _VOTERS)
             answers.append(self._votes(self.train.labels[owners], positions).sum((0, 1)).argmax())
         return self._accuracy(torch.stack(answers))
 

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from raykb import storage
 from raykb.patches.dictionary import Dictionary, Marker
 from raykb.patches.examples import Examples
 from raykb.patches.model import Model
@@ -164,9 +164,8 @@ class Training:
 
     def _save(self, learned: list[Tensor], optimiser: torch.optim.Optimizer, step: int) -> None:
         if self.checkpoint:
-            partial = self.checkpoint.with_suffix(f".{os.getpid()}")
-            torch.save([learned, optimiser.state_dict(), step], partial)
-            partial.replace(self.checkpoint)
+            with storage.replacing(str(self.checkpoint)) as file:
+                torch.save([learned, optimiser.state_dict(), step], file)
 
     def _resume(self, learned: list[Tensor], optimiser: torch.optim.Optimizer) -> int:
         if not self.checkpoint or not self.checkpoint.exists():

@@ -92,6 +92,10 @@ class Queries:
         if self.work.count == before:
             raise RaykbError(f"Found no image in {source.address}.")
 
+    @property
+    def paths_to_try(self) -> list[str]:
+        return list(self.paths.values())[:100]
+
     def spare(self, out: str | os.PathLike[str]) -> str:
         """The address of an output file, which must not be one of the sources."""
         if (address := storage.resolve(out)) in self.paths:
@@ -184,7 +188,7 @@ def judging(
             progress(stage, done, max(done, total))
             yield result
 
-    paths = [bank.address, *list(queries.paths.values())[:100]]
+    paths = [bank.address, *queries.paths_to_try]
     progress("Loading the bank")
     with engines.start(paths, images, queries.vectors) as engine:
         yield replace(engine.corpus(bank, shards), effort=effort_for(bank, exact)), run

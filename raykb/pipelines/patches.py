@@ -109,7 +109,7 @@ def fit(
 ) -> tuple[Model, Fitted]:
     """After an interruption, the same images and recipe go on from where they were."""
     with (
-        engines.start(list(queries.paths.values())[:100], queries.work.count) as engine,
+        engines.start(queries.paths_to_try, queries.work.count) as engine,
         reading(queries, recipe, engine, progress) as (examples, rejected),
         sharing_cores(engine, engines),
     ):
@@ -154,7 +154,7 @@ def classify(
     model: Model, queries: Queries, engines: Engines, progress: Progress
 ) -> Iterator[Outcome]:
     pieces, total = queries.work.pieces(), queries.work.count
-    with engines.start(list(queries.paths.values())[:100], total) as engine:
+    with engines.start(queries.paths_to_try, total) as engine:
         if device() == "cpu":
             outcomes = engine.run(functools.partial(_classified, model), pieces)
         else:
