@@ -59,10 +59,7 @@ class PatchModel:
                 raise RaykbError(f"{error}\nName another file, or delete that one.") from None
         reading = Reading(True, None, label_depth, path_column, label_column, "raykb patches fit")
         queries = Queries.of(as_list(source), reading, None)
-        with storage.replacing(self.address) as file:
-            model, fitted = patches.fit(queries, recipe, self._engines, self._progress)
-            file.write_bytes(model.to_bytes())
-        return fitted
+        return patches.fit(self.address, queries, recipe, self._engines, self._progress)
 
     def classify(self, queries: Query | Iterable[Query], **options: Any) -> list[Answer | Failure]:
         """Answers in the order of the queries. Takes the options of `classify_each`."""

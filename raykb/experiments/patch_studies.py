@@ -16,7 +16,7 @@ from torch.nn.functional import normalize, one_hot
 
 from raykb import ids
 from raykb.analysis import plots
-from raykb.patches.dictionary import random_patches, whitening
+from raykb.patches.dictionary import principal_axes, random_patches, whitening
 from raykb.patches.examples import Examples
 from raykb.patches.recipe import Recipe
 from raykb.patches.training import Run, Training
@@ -131,9 +131,7 @@ class Studies:
                 (self.test, np.arange(len(self.test.labels))),
             )
         )
-        mean, whitener = whitening(stored, 1)
-        roots, axes = torch.linalg.eigh(whitener)
-        spreads = (roots**-2 - 1).clamp(min=0)
+        mean, spreads, axes = (each.float() for each in principal_axes(stored))
         stored_, tried_, tested_ = (_whitened(each, mean, axes) for each in (stored, tried, tested))
 
         def answers(queries: Tensor, ridge: float) -> Tensor:

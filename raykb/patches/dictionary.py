@@ -29,13 +29,19 @@ def random_patches(images: np.ndarray, size: int, count: int, random: Any) -> np
     return windows[tuple(places.T)].reshape(count, -1)
 
 
-def whitening(rows: np.ndarray, ridge: float = _RIDGE) -> tuple[Tensor, Tensor]:
-    """The mean of uint8 rows, scaled to [0, 1], and (Σ + λI)^(−1/2)."""
+def principal_axes(rows: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
+    """Of uint8 rows, scaled to [0, 1]: the mean, each axis's variance, and the axes as columns."""
     values = torch.from_numpy(rows) / 255
     mean = values.mean(dim=0)
     values -= mean
-    spreads, axes = torch.linalg.eigh((values.T @ values).double() / len(values))
-    return mean, ((axes * (spreads.clamp(min=0) + ridge).rsqrt()) @ axes.T).float()
+    variances, axes = torch.linalg.eigh((values.T @ values).double() / len(values))
+    return mean, variances.clamp(min=0), axes
+
+
+def whitening(rows: np.ndarray, ridge: float = _RIDGE) -> tuple[Tensor, Tensor]:
+    """The mean, and (Σ + λI)^(−1/2)."""
+    mean, variances, axes = principal_axes(rows)
+    return mean, ((axes * (variances + ridge).rsqrt()) @ axes.T).float()
 
 
 class Dictionary(nn.Module):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from raykb import cache, encoders, ids
+from raykb import cache, encoders, ids, storage
 from raykb.bank.tally import Tally
 from raykb.encoders import Fingerprint
 from raykb.errors import RaykbError
@@ -105,10 +105,11 @@ def sharing_cores(engine: Engine, engines: Engines) -> Iterator[None]:
 
 
 def fit(
-    queries: Queries, recipe: Recipe, engines: Engines, progress: Progress
-) -> tuple[Model, Fitted]:
-    """After an interruption, the same images and recipe go on from where they were."""
+    address: str, queries: Queries, recipe: Recipe, engines: Engines, progress: Progress
+) -> Fitted:
+    """Until the model is stored, the same images and recipe go on from where they were."""
     with (
+        storage.replacing(address) as file,
         engines.start(queries.paths_to_try, queries.work.count) as engine,
         reading(queries, recipe, engine, progress) as (examples, rejected),
         sharing_cores(engine, engines),
@@ -122,9 +123,10 @@ def fit(
         checkpoint = cache.folder() / f"patches-{name}.checkpoint"
         training = Training(examples, recipe, device(), spreading(engine), checkpoint, progress)
         model, right = training.run()
+        file.write_bytes(model.to_bytes())
     checkpoint.unlink(missing_ok=True)
     sizes = len(examples.labels), examples.classes, len(model.dictionary.patches)
-    return model, Fitted(*sizes, len(right), float(right.mean()) if len(right) else None, rejected)
+    return Fitted(*sizes, len(right), float(right.mean()) if len(right) else None, rejected)
 
 
 def _outcomes(model: Model, records: Iterable[Record]) -> Iterator[Outcome]:

@@ -111,6 +111,26 @@ def test_an_interrupted_fit_goes_on_to_the_same_model(model, marks, tmp_path, mo
     assert not list((tmp_path / "cache/raykb").iterdir())
 
 
+def test_a_fit_whose_model_cannot_be_stored_is_not_lost(marks, tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "_CHECKPOINT_SECONDS", 0)
+    steps, file = [], tmp_path / "model"
+
+    def progress(stage, done=0, total=None):
+        if stage == "Training":
+            steps.append(done)
+            if done == total:
+                file.mkdir()  # In the way of the finished file.
+
+    blocked = raykb.PatchModel(file, progress=progress)
+    with pytest.raises(RaykbError):
+        blocked.fit(marks / "train", entries=16, epochs=1)
+    file.rmdir()
+    steps.clear()
+    assert blocked.fit(marks / "train", entries=16, epochs=1).samples == 360
+    assert file.is_file()
+    assert not steps
+
+
 def test_the_file_is_plain_safetensors(model):
     with safetensors.safe_open(model.address, "np") as file:
         assert file.get_tensor("dictionary.patches").shape == (128, 3, 6, 6)
