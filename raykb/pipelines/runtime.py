@@ -26,7 +26,7 @@ _started_here = False
 
 
 def local_settings(home: str) -> dict[str, str]:
-    """The environment in which a Ray head contacts no other host."""
+    """The environment in which a Ray head contacts no other host, and suits a small machine."""
     return {
         "HOME": home,  # See `shadow_home`.
         "RAY_USAGE_STATS_ENABLED": "0",
@@ -37,6 +37,9 @@ def local_settings(home: str) -> dict[str, str]:
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
         "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",  # Busy cores miss the default of 5.
         "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.25",  # At its usual 0.1 it takes 5% of a core.
+        # After its usual second, a reader that waits for the encoders would be ended, and starting
+        # the next ones would take a fifth of two cores.
+        "RAY_idle_worker_killing_time_threshold_ms": "60000",
     }
 
 

@@ -1,7 +1,9 @@
 """The pipelines on one local Ray, against the same jobs in this process."""
 
 import os
+import time
 
+import psutil
 import pytest
 import ray
 
@@ -46,6 +48,19 @@ def test_workers_have_the_guards_settings_and_the_users_files():
     assert environment["RAY_USAGE_STATS_ENABLED"] == "0"
     assert ("ray_bootstrap_config.yaml" in home, aws) == (True, ["credentials"])
     assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
+
+
+def test_a_reader_outlasts_its_wait_for_encoders_that_hold_the_cpus():
+    @ray.remote(num_cpus=ray.cluster_resources()["CPU"] - 0.5)
+    class Encoders:
+        def start(self):
+            pass
+
+    ray.get((encoders := Encoders.remote()).start.remote())
+    reader = ray.get(ray.remote(num_cpus=0.2)(lambda: os.getpid()).remote())
+    time.sleep(4)
+    assert psutil.pid_exists(reader)
+    ray.kill(encoders)
 
 
 def test_ray_builds_the_same_bank_and_gives_the_same_answers(bank, tmp_path, tiny):
