@@ -184,14 +184,16 @@ def judging(
 
     def run(judge: Judge[T], stage: str) -> Iterator[T]:
         progress(stage, 0, total)
-        for done, result in enumerate(engine.classify(queries.work.pieces(), decoder, judge), 1):
+        for done, result in enumerate(judged(judge), 1):
             progress(stage, done, max(done, total))
             yield result
 
     paths = [bank.address, *queries.paths_to_try]
     progress("Loading the bank")
     with engines.start(paths, images, queries.vectors) as engine:
-        yield replace(engine.corpus(bank, shards), effort=effort_for(bank, exact)), run
+        corpus = replace(engine.corpus(bank, shards), effort=effort_for(bank, exact))
+        judged = engine.classify(queries.work.pieces(), decoder)
+        yield corpus, run
 
 
 @contextlib.contextmanager

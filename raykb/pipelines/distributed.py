@@ -1,5 +1,6 @@
 """The pipelines on Ray Data: read and decode in tasks, encode in actors, search in shard actors."""
 
+import collections
 import contextlib
 import functools
 import itertools
@@ -18,7 +19,7 @@ from raykb.bank.snapshot import Snapshot
 from raykb.encoders import Fingerprint
 from raykb.errors import RaykbError
 from raykb.pipelines import placement, runtime
-from raykb.pipelines.answering import Judge, T
+from raykb.pipelines.answering import Judge, Judging, T
 from raykb.pipelines.local import without_pixels
 from raykb.pipelines.stages import Decoder, Embedder, batched
 from raykb.records import Piece, Record
@@ -71,8 +72,8 @@ class _Encode:
         yield from _stage(table, self._embedder)
 
 
-def _answer(table: pa.Table, judge: Any) -> Iterator[pa.Table]:
-    yield from _stage(table, ray.get(judge))
+def _answer(table: pa.Table, judge: Judge[Any]) -> pa.Table:
+    return pa.concat_tables(_stage(table, judge))
 
 
 def _run(table: pa.Table, work: Any) -> Iterator[pa.Table]:
@@ -123,23 +124,31 @@ class RayEngine:
     def encode(self, pieces: Sequence[Piece], decoder: Decoder) -> Iterator[Record]:
         return self._results(self._encode(self._read(pieces, decoder), decoder.fingerprint))
 
-    def classify(
-        self, pieces: Sequence[Piece], decoder: Decoder | None, judge: Judge[T]
-    ) -> Iterator[T]:
+    def classify(self, pieces: Sequence[Piece], decoder: Decoder | None) -> Judging:
         queries = self._read(pieces, decoder)
         if decoder:
             queries = self._encode(queries, decoder.fingerprint)
-        answers = queries.map_batches(
-            _answer,
-            fn_args=(ray.put(judge),),
-            batch_size=256 if decoder else 1024,
-            batch_format="pyarrow",
-            # These tasks mostly wait for shards, and each that waits takes a process.
-            compute=ray.data.TaskPoolStrategy(size=max(2, int(self._cpus) // 4, len(self._nodes))),
-            num_cpus=_SHARD_CPU,
-        )
-        answers.context.execution_options.preserve_order = True
-        return self._results(answers)
+        queries.context.execution_options.preserve_order = True
+        records = self._results(queries)
+        # Taking one starts the job, which goes on while the shards load and the vote is calibrated.
+        started = itertools.chain(list(itertools.islice(records, 1)), records)
+        return functools.partial(self._judged, batched(started, 256 if decoder else 1024))
+
+    def _judged(self, batches: Iterable[list[Record]], judge: Judge[T]) -> Iterator[T]:
+        """In plain tasks, as a stage of the dataset would need its judge before the start."""
+        answer = ray.remote(
+            num_cpus=_SHARD_CPU, max_retries=_RETRIES, scheduling_strategy="SPREAD"
+        )(_answer)
+        shared, running = ray.put(judge), collections.deque[Any]()
+        # These tasks mostly wait for shards, and each that waits takes a process.
+        most = max(2, int(self._cpus) // 4, len(self._nodes))
+        with _explaining():
+            for batch in batches:
+                running.append(answer.remote(_pack(batch), shared))
+                if len(running) == most:
+                    yield from _unpack(ray.get(running.popleft()))
+            for each in running:
+                yield from _unpack(ray.get(each))
 
     def run(self, work: Callable[[Any], Iterable[T]], items: Iterable[Any]) -> Iterator[T]:
         shared = ray.put(work)

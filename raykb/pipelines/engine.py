@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError
-from raykb.pipelines.answering import Judge, T
+from raykb.pipelines.answering import Judging, T
 from raykb.pipelines.local import LocalEngine
 from raykb.pipelines.stages import Decoder
 from raykb.records import Piece, Record
@@ -31,10 +31,8 @@ class Engine(Protocol):
     def corpus(self, snapshot: Snapshot, shards: int | None) -> Corpus:
         """That version, in shards that last as long as the engine."""
 
-    def classify(
-        self, pieces: Sequence[Piece], decoder: Decoder | None, judge: Judge[T]
-    ) -> Iterator[T]:
-        """Every record's outcome, in order. Without a decoder the records are all vectors."""
+    def classify(self, pieces: Sequence[Piece], decoder: Decoder | None) -> Judging:
+        """May start on the records, which keep their order. Without a decoder all are vectors."""
 
     def run(self, work: Callable[[Any], Iterable[T]], items: Iterable[Any]) -> Iterator[T]:
         """What `work` yields for each item, in order, on CPUs. Both must pickle."""

@@ -1,5 +1,6 @@
 """The pipelines in this process, for jobs too small to repay starting Ray."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ import numpy as np
 from raykb import encoders
 from raykb.bank.parts import Part
 from raykb.bank.snapshot import Snapshot
-from raykb.pipelines.answering import Judge, T
+from raykb.pipelines.answering import Judging, T
 from raykb.pipelines.stages import Decoder, Embedder, batched
 from raykb.records import Piece, Record
 from raykb.search.corpus import Corpus, Scope
@@ -37,12 +38,10 @@ class LocalEngine:
         decoded = (decoder(record) for piece in pieces for record in piece())
         return (record for batch in _ahead(batched(decoded, size)) for record in embedder(batch))
 
-    def classify(
-        self, pieces: Sequence[Piece], decoder: Decoder | None, judge: Judge[T]
-    ) -> Iterator[T]:
+    def classify(self, pieces: Sequence[Piece], decoder: Decoder | None) -> Judging:
         records = self.encode(pieces, decoder) if decoder else (r for p in pieces for r in p())
-        for batch in batched(records, 128 if decoder else 1024):
-            yield from judge(batch)
+        batches = batched(records, 128 if decoder else 1024)
+        return lambda judge: itertools.chain.from_iterable(map(judge, batches))
 
     def run(self, work: Callable[[Any], Iterable[T]], items: Iterable[Any]) -> Iterator[T]:
         return (result for item in items for result in work(item))
