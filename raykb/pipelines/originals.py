@@ -1,11 +1,9 @@
 """Finding the bytes of stored samples again: in the bank, in their files, or inside archives."""
 
 import functools
-import pickle
 import re
-import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -13,7 +11,7 @@ from raykb import ids, limits, sources, storage
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError, StorageError
 from raykb.records import Location, Piece, Record
-from raykb.sources.pieces import FILES_A_PIECE
+from raykb.sources.pieces import FILES_A_PIECE, Reader, packed_piece
 
 IN_BANK = Location("", "the bank's copy")
 MISSING, CHANGED = "missing", "changed"
@@ -25,15 +23,14 @@ def pieces(bank: Snapshot, wanted: Iterable[tuple[str, int, Location]]) -> tuple
     """Pieces that give a record for each id, with its very bytes or an error; and how many."""
     found: list[Piece] = []
     groups: dict[str, _Wanted] = defaultdict(list)
-    readers: dict[str, Callable[[_Wanted], Iterator[Record]]] = {
+    readers: dict[str, Reader] = {
         "bank": functools.partial(_from_bank, bank.address, bank.version),
         "files": _from_files,
     }
 
     def close(group: str) -> None:
         reader = readers.get(group) or functools.partial(_from_archive, group)
-        packed = zlib.compress(pickle.dumps(groups.pop(group)), 1)
-        found.append(functools.partial(_read, reader, packed))
+        found.append(packed_piece(reader, groups.pop(group)))
 
     count = 0
     for id_, row, location in wanted:
@@ -53,10 +50,6 @@ def file_of(location: Location) -> str:
     if location.is_file:
         return location.uri
     return re.split(r"(?i)(?<=\.tar)#|(?<=\.gz)#|(?<=\.tgz)#|(?<=\.parquet)#", location.uri)[0]
-
-
-def _read(reader: Callable[[_Wanted], Iterator[Record]], packed: bytes) -> Iterator[Record]:
-    return reader(pickle.loads(zlib.decompress(packed)))
 
 
 def _from_bank(address: str, version: int, wanted: _Wanted) -> Iterator[Record]:

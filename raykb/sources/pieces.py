@@ -3,15 +3,18 @@
 import functools
 import pickle
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 from raykb import limits, storage
 from raykb.records import LAST, Piece, Record
 from raykb.sources.listing import Archive
 
 FILES_A_PIECE = 32
+
+Reader = Callable[[list[Any]], Iterator[Record]]
 
 
 class Work:
@@ -39,18 +42,25 @@ class Work:
 
     def _close_piece(self) -> None:
         if self._files:
-            packed = zlib.compress(pickle.dumps(self._files), 1)
-            self._pieces.append(functools.partial(_read_files, packed))
+            self._pieces.append(packed_piece(_read_files, self._files))
             self._files = []
 
 
-def _read_files(packed: bytes) -> Iterator[Record]:
+def packed_piece(reader: Reader, items: list[Any]) -> Piece:
+    """A piece that keeps its items compressed while it waits."""
+    return functools.partial(_read_packed, reader, zlib.compress(pickle.dumps(items), 1))
+
+
+def _read_packed(reader: Reader, packed: bytes) -> Iterator[Record]:
+    return reader(pickle.loads(zlib.decompress(packed)))
+
+
+def _read_files(records: list[Record]) -> Iterator[Record]:
     def read(record: Record) -> Record:
         if not record.error and not record.id:
             record.data = storage.read(record.location.uri)
         return record
 
-    records: list[Record] = pickle.loads(zlib.decompress(packed))
     if not storage.is_s3(records[0].location.uri):
         yield from map(read, records)
         return
