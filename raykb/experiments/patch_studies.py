@@ -175,7 +175,7 @@ def study(
     train: str, test: str, recipe: Recipe, work: Path, engines: Engines, progress: Progress
 ) -> list[Row]:
     listed = [Queries.of([source], Reading(), None) for source in (train, test)]
-    paths = [path for queries in listed for path in queries.paths_to_try]
+    paths = [path for queries in listed for path in queries.paths.values()]
     work.mkdir(parents=True, exist_ok=True)
     with (
         engines.start(paths, listed[0].work.count) as engine,

@@ -192,7 +192,7 @@ class _Run:
         # Only the driver writes, but a bank that the nodes can't see could never be searched.
         folders = self._address, os.path.dirname(self._address)
         local = [] if storage.is_s3(self._address) else list(filter(os.path.isdir, folders))[:1]
-        paths = [*local, *list(self._image_paths.values())[:100]]
+        paths = [*local, *self._image_paths.values()]
         with engines.start(paths, self._images.count) as engine:
             decoder = self._decoder(fingerprint)
             pieces = self._images.pieces()

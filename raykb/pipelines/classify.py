@@ -92,10 +92,6 @@ class Queries:
         if self.work.count == before:
             raise RaykbError(f"Found no image in {source.address}.")
 
-    @property
-    def paths_to_try(self) -> list[str]:
-        return list(self.paths.values())[:100]
-
     def spare(self, out: str | os.PathLike[str]) -> str:
         """The address of an output file, which must not be one of the sources."""
         if (address := storage.resolve(out)) in self.paths:
@@ -188,7 +184,7 @@ def judging(
             progress(stage, done, max(done, total))
             yield result
 
-    paths = [bank.address, *queries.paths_to_try]
+    paths = [bank.address, *queries.paths.values()]
     progress("Loading the bank")
     with engines.start(paths, images, queries.vectors) as engine:
         corpus = replace(engine.corpus(bank, shards), effort=effort_for(bank, exact))

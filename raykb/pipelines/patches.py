@@ -110,7 +110,7 @@ def fit(
     """Until the model is stored, the same images and recipe go on from where they were."""
     with (
         storage.replacing(address) as file,
-        engines.start(queries.paths_to_try, queries.work.count) as engine,
+        engines.start(queries.paths.values(), queries.work.count) as engine,
         reading(queries, recipe, engine, progress) as (examples, rejected),
         sharing_cores(engine, engines),
     ):
@@ -156,7 +156,7 @@ def classify(
     model: Model, queries: Queries, engines: Engines, progress: Progress
 ) -> Iterator[Outcome]:
     pieces, total = queries.work.pieces(), queries.work.count
-    with engines.start(queries.paths_to_try, total) as engine:
+    with engines.start(queries.paths.values(), total) as engine:
         if device() == "cpu":
             outcomes = engine.run(functools.partial(_classified, model), pieces)
         else:

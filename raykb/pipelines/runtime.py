@@ -22,6 +22,7 @@ from raykb import storage
 from raykb.errors import RaykbError
 
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+_PATHS_TRIED = 100  # By each node, one after another, before a job starts.
 _started_here = False
 
 
@@ -178,7 +179,7 @@ def check_visible(addresses: Iterable[str]) -> None:
     """Refuses paths that exist here but not on every node that will do work."""
     if is_private():
         return
-    look, addresses = ray.remote(num_cpus=0)(_trouble_with), list(addresses)
+    look, addresses = ray.remote(num_cpus=0)(_trouble_with), list(addresses)[:_PATHS_TRIED]
     looks: dict[str, Any] = {
         node["NodeManagerAddress"] + " (" + node["NodeID"][:8] + ")": look.options(
             scheduling_strategy=ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
