@@ -46,6 +46,9 @@ def lines(title: str, x: str, series: Mapping[str, Mapping[Any, float]], log: bo
             axes.plot(list(points), [100 * y for y in points.values()], "o-", ms=4, label=name)
         if log:
             axes.set_xscale("log")
+            low, high = axes.get_xlim()
+            if high < 100 * low:  # Powers of ten alone might leave one tick, and so no scale.
+                axes.xaxis.get_major_locator().set_params(subs=(1, 2, 5))
             axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
             axes.xaxis.set_minor_formatter("")
         axes.grid(alpha=0.3)

@@ -1,3 +1,4 @@
+from raykb.analysis import plots
 from tests.makers import picture, put
 
 HOSTILE = '"><script>document.title="run"</script>'
@@ -27,3 +28,8 @@ def test_an_evaluation_shows_its_mistakes_first(filled, photos, tmp_path, page):
     filled.eval(photos, k=3, report=tmp_path / "report.html")
     page.goto((tmp_path / "report.html").as_uri())
     assert "should be red" in page.locator("article").first.inner_text()
+
+
+def test_a_short_log_axis_has_ticks_enough_to_read():
+    [svg] = plots.lines("Title", "samples", {"ridge": {15: 0.4, 480: 0.9}}).values()
+    assert all(f">{tick}<".encode() in svg for tick in (20, 100, 200))
