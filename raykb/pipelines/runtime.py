@@ -22,7 +22,7 @@ from raykb import storage
 from raykb.errors import RaykbError
 
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
-_PATHS_TRIED = 100  # By each node, one after another, before a job starts.
+_PATHS_TRIED = 1 + 100  # The bank and the first sources. Each node tries them one by one.
 _started_here = False
 
 
