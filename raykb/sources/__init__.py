@@ -1,6 +1,7 @@
 """Folders, manifests, tar shards and Parquet files as records."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from raykb import images, storage
@@ -24,10 +25,16 @@ def locate(given: Iterable[str | os.PathLike[str]]) -> list[storage.Entry]:
     return entries
 
 
-def listing(source: storage.Entry, reading: Reading) -> Iterator[Record | Archive]:
-    """What a source holds, without reading an image: unread files, and archives of many."""
+def listing(
+    source: storage.Entry, reading: Reading, passed_over: Counter[str] | None = None
+) -> Iterator[Record | Archive]:
+    """What a source holds, without reading an image: unread files, and archives of many.
+
+    Once all is listed, `passed_over` has counted the files of a folder that were not read, by
+    their suffix in lower case: ".dcm", or "" for none. Hidden files and a system's own don't count.
+    """
     if source.is_folder:
-        yield from _folder(source, reading)
+        yield from _folder(source, reading, Counter() if passed_over is None else passed_over)
     elif source.name.lower().endswith(_ARCHIVES):
         yield from _archive(source, source.address, reading)
     elif storage.suffix(source.address) in manifest.SUFFIXES:
@@ -46,9 +53,11 @@ def is_manifest(source: storage.Entry) -> bool:
     return suffix in manifest.SUFFIXES or (suffix == ".parquet" and parquet.is_manifest(source))
 
 
-def _folder(source: storage.Entry, reading: Reading) -> Iterator[Record | Archive]:
-    empty = True
-    for record in folder.listing(source.address, reading):
+def _folder(
+    source: storage.Entry, reading: Reading, passed_over: Counter[str]
+) -> Iterator[Record | Archive]:
+    empty, others = True, Counter[str]()
+    for record in folder.listing(source.address, reading, others):
         empty = False
         yield record
     if empty:
@@ -57,7 +66,9 @@ def _folder(source: storage.Entry, reading: Reading) -> Iterator[Record | Archiv
         if reading.labelled:
             folder.refuse_split_shards(source.address, shards)
         for shard in shards:
+            others[storage.suffix(shard.address)] -= 1
             yield from _archive(shard, source.address, reading)
+    passed_over.update(+others)
 
 
 def _archive(file: storage.Entry, source: str, reading: Reading) -> Iterator[Record | Archive]:

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from raykb import images, storage
@@ -13,10 +14,13 @@ from raykb.sources.listing import Reading, file_record
 _SPLITS = ("train", "training", "test", "testing", "val", "valid", "validation")
 
 
-def listing(root: str, reading: Reading) -> Iterator[Record]:
+def listing(root: str, reading: Reading, passed_over: Counter[str]) -> Iterator[Record]:
     if reading.reads_labels:
         _refuse_splits(root, reading)
     for file, folders in _walk(root, (), frozenset()):
+        if (suffix := storage.suffix(file.address)) not in images.SUFFIXES:
+            passed_over[suffix] += 1
+            continue
         names = folders[: reading.label_depth] or (os.path.basename(root),)
         yield file_record(root, file, reading.label_from("/".join(map(clean_label, names))))
 
@@ -35,7 +39,7 @@ def _walk(
     for entry in storage.children(folder):
         if entry.is_folder:
             yield from _walk(entry.address, (*names, entry.name), above | {real})
-        elif storage.suffix(entry.address) in images.SUFFIXES:
+        else:
             yield entry, names
 
 

@@ -23,6 +23,8 @@ class Reading:
     # For queries, which may have several right labels: as a list, or joined by the separator.
     several: bool = False
     label_separator: str | None = None
+    # The resolved address of the folder that holds the files which a manifest names.
+    images: str | None = None
 
     def __post_init__(self) -> None:
         limits.check_positive(label_depth=self.label_depth)
