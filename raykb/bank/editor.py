@@ -14,7 +14,7 @@ from raykb.bank.snapshot import Snapshot
 from raykb.bank.writer import Change, Decide, Ids, OutdatedError, Writer
 from raykb.encoders import Fingerprint
 from raykb.errors import NotFoundError, RaykbError
-from raykb.records import UPLOAD, Location, Record, checked_label
+from raykb.records import UPLOAD, Location, Record, checked_label, meta_text
 from raykb.results import Result
 
 Stored = Mapping[str, Sample]
@@ -83,10 +83,7 @@ class Editor:
             for record in records:
                 assert record.vector is not None
                 known = stored.get(record.id)
-                locations = known.locations if known else ()
-                if not any(location.is_upload for location in locations):
-                    name = record.location.uri.replace("\\", "/").rpartition("/")[2][:200]
-                    locations += (Location(UPLOAD, UPLOAD + name, UPLOAD, label),)
+                locations = _with_upload(known.locations if known else (), record.location, label)
                 change.samples[record.id] = Sample(
                     record.id, label, locations, schema.UPLOADED, True
                 )
@@ -163,6 +160,17 @@ class Editor:
         changed, skipped = writer.change(ids, counting)
         assert writer.snapshot
         return Edited(writer.snapshot.version, changed, writer.decided_on, skipped)
+
+
+def _with_upload(known: tuple[Location, ...], sent: Location, label: str) -> tuple[Location, ...]:
+    """A sample has one upload among its locations, with the latest meta that was sent."""
+    earlier = next((location for location in known if location.is_upload), None)
+    name = sent.uri.replace("\\", "/").rpartition("/")[2][:200]
+    upload = Location(UPLOAD, earlier.uri if earlier else UPLOAD + name, UPLOAD, label, sent.meta)
+    if sent.meta == meta_text({}):
+        return known if earlier else (*known, upload)
+    # It goes first, because answers show the meta of the first location.
+    return (upload, *(location for location in known if not location.is_upload))
 
 
 def _change(samples: Iterable[Sample], description: str) -> Change:

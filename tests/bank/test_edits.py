@@ -8,8 +8,12 @@ import pytest
 
 import raykb
 from raykb import RaykbError, ids
+from raykb.bank.editor import Editor
 from raykb.bank.parts import Part
 from raykb.bank.shard import Shard
+from raykb.bank.snapshot import Snapshot
+from raykb.pipelines.stages import Decoder, Embedder
+from raykb.records import Location, Record, meta_text
 from raykb.search.corpus import Scope
 from tests.makers import (
     class_folders,
@@ -42,6 +46,22 @@ def test_an_edit_shows_in_the_next_answer(filled):
     assert (filled.remove(RED).changed, filled.remove(RED).changed) == (1, 0)
     assert nearest().id != RED
     assert filled.info()["labels"] == {"blue": 4, "green": 4, "red": 3}
+
+
+@pytest.mark.parametrize("seed", [0, 99], ids=["known", "new"])
+def test_answers_show_the_latest_meta_that_an_upload_gave(filled, photos, seed):
+    data, fingerprint = picture("red", seed), Snapshot.open(filled.address).fingerprint
+
+    def shown_after_upload(**meta):
+        record = Record(Location("", "sent.png", meta=meta_text(meta)), data=data)
+        decoded = Decoder(fingerprint, thumbnails=True, keep_originals=True)(record)
+        Editor(filled.address).upload(Embedder(fingerprint)([decoded]), "red", fingerprint)
+        filled.add(photos, prune=True)
+        return filled.classify(data, k=1)[0].neighbors[0].meta
+
+    assert shown_after_upload(sku="1") == {"sku": "1"}
+    assert shown_after_upload(sku="2") == {"sku": "2"}
+    assert shown_after_upload() == {"sku": "2"}
 
 
 def test_a_removed_sample_has_no_influence(tmp_path):
