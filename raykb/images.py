@@ -1,12 +1,14 @@
 """Bytes to the upright RGB picture that a person sees, and that picture to a square."""
 
 import io
+import math
 import warnings
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms
 
 from raykb import limits
 from raykb.errors import UnusableError
@@ -21,57 +23,126 @@ SUFFIXES = frozenset(
 THUMBNAIL_SIDE = 160
 # Named, because Pillow would otherwise hand a file called photo.jpg to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "HEIF", "JPEG2000", "PPM")
-_TOO_LARGE = f"over the limit of {limits.PIXELS // 10**6} megapixels"
+_LONGEST_SIDE = 1_000_000  # Pillow's memory grows with a side's length, however thin the picture.
+_HUGE, _SHRUNK_PIXELS, _STRIP_PIXELS = 32_000_000, 8_000_000, 250_000
+# What makes a picture upright, by its EXIF orientation.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 pillow_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = limits.PIXELS
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def decode(data: bytes, draft: int = 0) -> Image.Image:
-    """With `draft`, a large JPEG comes at a fraction of its size, with sides at least that long."""
+def decode(data: bytes, draft: int = 0, most_pixels: int = limits.PIXELS) -> Image.Image:
+    """The upright RGB picture in a file.
+
+    With `draft`, a large JPEG comes at a fraction of its size, with sides at least that long, and
+    a huge picture of any format is shrunk. A file that needs more than `most_pixels` in memory is
+    refused from its header.
+    """
     limits.check_file_size(len(data))
     if not data:
         raise UnusableError("the file is empty")
     try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
-        if image.width * image.height > limits.PIXELS:
-            raise Image.DecompressionBombError
+        file = io.BytesIO(data)
+        image = Image.open(file, formats=_FORMATS)
+        _check_size(image.size, limits.PIXELS)
+        size_in_memory = image.size
         if draft and image.format in ("JPEG", "MPO"):
             image.draft(None, (draft, draft))
-        ImageOps.exif_transpose(image, in_place=True)
-        return _as_rgb(image)
+            if _has_one_scan(image, data[: file.tell()]):
+                size_in_memory = image.size
+        _check_size(size_in_memory, most_pixels)
+        image.load()
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        image = _as_rgb(image, shrink=bool(draft))
+        return image if turn is None else image.transpose(turn)
     except Image.DecompressionBombError:
-        raise UnusableError(_TOO_LARGE) from None
+        raise _too_large(min(most_pixels, limits.PIXELS)) from None
     except Image.UnidentifiedImageError:
         raise UnusableError("not an image in a format that raykb reads") from None
-    except MemoryError:
+    except (MemoryError, UnusableError):
         raise
     except Exception as error:  # Decoders report damage with many types of error.
         raise UnusableError(f"damaged image: {error}") from None
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
+def _too_large(most_pixels: int) -> UnusableError:
+    return UnusableError(f"over the limit of {most_pixels / 10**6:g} megapixels")
+
+
+def _check_size(size: tuple[int, int], most_pixels: int) -> None:
+    if math.prod(size) > most_pixels:
+        raise _too_large(most_pixels)
+    if max(size) > _LONGEST_SIDE:
+        raise UnusableError(f"over the limit of {_LONGEST_SIDE:,} pixels a side")
+
+
+def _has_one_scan(jpeg: Image.Image, header: bytes) -> bool:
+    """A JPEG of several scans is held whole in memory, however small a draft is asked for."""
+    # The header ends with the first scan's own, whose length depends on the channels in that scan.
+    scan_header = header[-8 - 2 * len(jpeg.getbands()) :]
+    return scan_header.startswith(b"\xff\xda") and not jpeg.info.get("progressive")
+
+
+def _as_rgb(image: Image.Image, shrink: bool) -> Image.Image:
+    """Converts a strip at a time, so that the steps on the way take no full-size copies."""
+    pixels = image.width * image.height
+    factor = math.ceil(math.sqrt(pixels / _SHRUNK_PIXELS)) if shrink and pixels > _HUGE else 1
+    if image.mode == "RGB" and not image.has_transparency_data:
+        return image.reduce(factor) if factor > 1 else image
+    convert = _converter(image)
+    picture = Image.new("RGB", (-(-image.width // factor), -(-image.height // factor)), None)
+    rows = factor * max(1, _STRIP_PIXELS // (image.width * factor))
+    for top in range(0, image.height, rows):
+        strip = convert(image.crop((0, top, image.width, min(top + rows, image.height))))
+        picture.paste(strip.reduce(factor) if factor > 1 else strip, (0, top // factor))
+    return picture
+
+
+def _converter(image: Image.Image) -> Callable[[Image.Image], Image.Image]:
+    """What turns any strip of this image into RGB."""
     if image.mode.startswith(("I", "F")):
-        image = _as_8_bit(image)
+        return _scaler(image)
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         inks = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         if inks.profile.xcolor_space == "CMYK":
             screen = ImageCms.createProfile("sRGB")
-            return ImageCms.buildTransform(inks, screen, "CMYK", "RGB").apply(image)
+            return ImageCms.buildTransform(inks, screen, "CMYK", "RGB").apply
+    return _on_white
+
+
+def _on_white(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
-    image.load()
-    return image if image.mode == "RGB" else image.convert("RGB")
+    return image.convert("RGB")
 
 
-def _as_8_bit(image: Image.Image) -> Image.Image:
+def _scaler(image: Image.Image) -> Callable[[Image.Image], Image.Image]:
     """Pillow would clip these modes at 255. The range is the type's, widened to fit the data."""
-    values = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
-    black = min(0.0, values.min())
-    white = max(1.0 if image.mode == "F" else 65535.0, values.max())
-    return Image.fromarray(((values - black) * (255 / (white - black))).round().astype(np.uint8))
+
+    def numbers(part: Image.Image) -> np.ndarray:
+        return np.nan_to_num(np.asarray(part, np.float32), posinf=0, neginf=0)
+
+    black, white = 0.0, 1.0 if image.mode == "F" else 65535.0
+    for top in range(0, image.height, rows := max(1, _STRIP_PIXELS // image.width)):
+        values = numbers(image.crop((0, top, image.width, top + rows)))
+        black, white = min(black, values.min()), max(white, values.max())
+
+    def scale(strip: Image.Image) -> Image.Image:
+        levels = (numbers(strip) - black) * (255 / (white - black))
+        return Image.fromarray(levels.round().astype(np.uint8)).convert("RGB")
+
+    return scale
 
 
 def encoded_box(width: int, height: int, side: int, fit: Fit, zoom: float = 1.0) -> Box:

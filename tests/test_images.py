@@ -85,3 +85,11 @@ def test_a_thumbnail_carries_no_metadata():
     small = images.thumbnail(images.decode(data))
     assert Image.open(io.BytesIO(small)).size == (160, 80)
     assert b"taken at home" not in small
+
+
+def test_a_callers_pixel_limit_counts_what_is_held_in_memory():
+    photo = Image.new("RGB", (1600, 1600))
+    assert images.decode(saved(photo, "JPEG"), 200, most_pixels=10**6).size == (200, 200)
+    for data in (saved(photo, "PNG")[:100], saved(photo, "JPEG", progressive=True)):
+        with pytest.raises(UnusableError, match="over the limit of 1 megapixels"):
+            images.decode(data, 200, most_pixels=10**6)

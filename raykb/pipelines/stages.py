@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 from PIL import ImageOps
 
-from raykb import encoders, ids, images
+from raykb import encoders, ids, images, limits
 from raykb.encoders import Fingerprint
 from raykb.errors import UnusableError
 from raykb.records import Record
@@ -33,6 +33,7 @@ class Decoder:
     # Sorted ids of images that need not be looked at again.
     known: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, ids.PACKED))
     mirror: bool = False
+    most_pixels: int = limits.PIXELS
 
     def __call__(self, record: Record) -> Record:
         data, record.data = record.data, None
@@ -42,7 +43,7 @@ class Decoder:
         if ids.among(record.id, self.known):
             return record
         try:
-            picture = images.decode(data, self.fingerprint.draft)
+            picture = images.decode(data, self.fingerprint.draft, self.most_pixels)
         except UnusableError as error:
             record.error = str(error)
             return record
