@@ -80,6 +80,7 @@ class Bank:
         label_depth: int | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
+        images: PathLike | None = None,
         keep_originals: bool = False,
         prune: bool = False,
         yes: bool = False,
@@ -87,8 +88,14 @@ class Bank:
         commit_every: float = COMMIT_SECONDS,
     ) -> Tally:
         """Stores the sources' labelled images, creating the bank if it is new. Safe to repeat."""
-        command = f"raykb add {self._name}"
-        reading = Reading(True, label, label_depth, path_column, label_column, command)
+        reading = Reading(
+            label=label,
+            label_depth=label_depth,
+            path_column=path_column,
+            label_column=label_column,
+            images=storage.resolve_optional(images),
+            command=f"raykb add {self._name}",
+        )
         options = Adding(encoder, precision, fit, keep_originals, prune, yes, dry_run, commit_every)
         entries = source_kinds.locate(path for each in sources for path in as_list(each))
         if not entries:
@@ -114,6 +121,7 @@ class Bank:
         out: PathLike | None = None,
         report: PathLike | None = None,
         path_column: str | None = None,
+        images: PathLike | None = None,
     ) -> Iterator[Answer | Failure]:
         """Answers one at a time, for jobs too large to hold. Files are written at the end.
 
@@ -124,9 +132,10 @@ class Bank:
         )
         bank = self._open(at)
         given = queries if isinstance(queries, np.ndarray) else as_list(queries)
-        listed = Queries.of(
-            given, Reading(labelled=False, path_column=path_column), bank.fingerprint
+        reading = Reading(
+            labelled=False, path_column=path_column, images=storage.resolve_optional(images)
         )
+        listed = Queries.of(given, reading, bank.fingerprint)
         with contextlib.ExitStack() as stack:
             write = stack.enter_context(outputs.writing(listed.spare(out))) if out else None
             page = stack.enter_context(reporting(storage.resolve(report), bank)) if report else None
@@ -156,6 +165,7 @@ class Bank:
         label_separator: str | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
+        images: PathLike | None = None,
     ) -> Evaluation:
         """Scores the bank on a labelled source, or each of its samples on the others."""
         voting = Voting(
@@ -169,8 +179,16 @@ class Bank:
                 "--group-by is for leaving out the bank's own samples. Drop the source."
             )
         else:
-            naming = label, label_depth, path_column, label_column
-            reading = Reading(True, *naming, f"raykb eval {self._name}", True, label_separator)
+            reading = Reading(
+                label=label,
+                label_depth=label_depth,
+                label_separator=label_separator,
+                path_column=path_column,
+                label_column=label_column,
+                images=storage.resolve_optional(images),
+                command=f"raykb eval {self._name}",
+                several=True,
+            )
             queries = Queries.of(as_list(source), reading, bank.fingerprint)
         with contextlib.ExitStack() as stack:
             page = stack.enter_context(reporting(storage.resolve(report), bank)) if report else None

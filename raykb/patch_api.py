@@ -7,11 +7,12 @@ import shlex
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from raykb import images, storage
+from raykb import storage
 from raykb.analysis import heat_map, outputs
 from raykb.analysis.evaluation import Evaluation, Scoring
 from raykb.api import PathLike
 from raykb.errors import NotFoundError, RaykbError, UnusableError
+from raykb.images import decode
 from raykb.patches.model import Explanation, Model
 from raykb.patches.recipe import Recipe
 from raykb.pipelines import patches
@@ -48,6 +49,7 @@ class PatchModel:
         label_depth: int | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
+        images: PathLike | None = None,
         **settings: Any,
     ) -> patches.Fitted:
         """Writes the model, in place of an earlier one. `settings` are the command's options."""
@@ -57,7 +59,13 @@ class PatchModel:
                 self._load()
             except RaykbError as error:
                 raise RaykbError(f"{error}\nName another file, or delete that one.") from None
-        reading = Reading(True, None, label_depth, path_column, label_column, "raykb patches fit")
+        reading = Reading(
+            label_depth=label_depth,
+            path_column=path_column,
+            label_column=label_column,
+            images=storage.resolve_optional(images),
+            command="raykb patches fit",
+        )
         queries = Queries.of(as_list(source), reading, None)
         return patches.fit(self.address, queries, recipe, self._engines, self._progress)
 
@@ -71,10 +79,14 @@ class PatchModel:
         *,
         out: PathLike | None = None,
         path_column: str | None = None,
+        images: PathLike | None = None,
     ) -> Iterator[Answer | Failure]:
         """Answers one at a time. Queries are paths to images or sources, bytes or PIL images."""
         model = self._load()
-        listed = Queries.of(as_list(queries), Reading(False, path_column=path_column), None)
+        reading = Reading(
+            labelled=False, path_column=path_column, images=storage.resolve_optional(images)
+        )
+        listed = Queries.of(as_list(queries), reading, None)
         writing = outputs.writing(listed.spare(out)) if out else contextlib.nullcontext()
         with writing as write:
             for outcome in patches.classify(model, listed, self._engines, self._progress):
@@ -91,14 +103,21 @@ class PatchModel:
         label_separator: str | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
+        images: PathLike | None = None,
     ) -> Evaluation:
         """Scores the model on labelled images."""
         model = self._load()
-        naming = label, label_depth, path_column, label_column
-        command = f"raykb patches eval {shlex.quote(self.address)}"
-        queries = Queries.of(
-            as_list(source), Reading(True, *naming, command, True, label_separator), None
+        reading = Reading(
+            label=label,
+            label_depth=label_depth,
+            label_separator=label_separator,
+            path_column=path_column,
+            label_column=label_column,
+            images=storage.resolve_optional(images),
+            command=f"raykb patches eval {shlex.quote(self.address)}",
+            several=True,
         )
+        queries = Queries.of(as_list(source), reading, None)
         scoring = Scoring(model.classes, model.classes, 0)
         for outcome in patches.classify(model, queries, self._engines, self._progress):
             scoring.take(outcome)
@@ -126,7 +145,7 @@ class PatchModel:
         explanation = model.explain(record.pixels, label)
         if drawing:
             with storage.replacing(drawing) as file:
-                heat_map.draw(images.decode(data, heat_map.SIDE), model, explanation, file)
+                heat_map.draw(decode(data, heat_map.SIDE), model, explanation, file)
         return explanation
 
     def _load(self) -> Model:

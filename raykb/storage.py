@@ -71,6 +71,11 @@ def resolve(given: str | os.PathLike[str], folder: str = "") -> str:
     return os.path.abspath(os.path.join(folder, os.path.expanduser(address)))
 
 
+def resolve_optional(given: str | os.PathLike[str] | None) -> str | None:
+    """As `resolve`, for an option that may have been left out. An empty one is still a mistake."""
+    return None if given is None else resolve(given)
+
+
 def patiently(address: str, action: Callable[[], T]) -> T:
     """Runs an action on `address`, and again while an object store has passing trouble."""
     deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.1

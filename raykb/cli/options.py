@@ -16,6 +16,10 @@ Label = Annotated[str | None, Option(help="Give every image this label.")]
 LabelDepth = Annotated[int | None, Option(help="Make labels of only the first N folder levels.")]
 PathColumn = Annotated[str | None, Option(help="A table's column of image paths.")]
 LabelColumn = Annotated[str | None, Option(help="A table's column of labels.")]
+Images = Annotated[
+    str | None,
+    Option(metavar="FOLDER", help="Where a manifest's files are, if it gives bare names or ids."),
+]
 LabelSeparator = Annotated[
     str | None, Option(help="The character between several right labels in one cell.")
 ]

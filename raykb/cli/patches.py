@@ -39,6 +39,7 @@ def fit(
     label_depth: options.LabelDepth = None,
     path_column: options.PathColumn = None,
     label_column: options.LabelColumn = None,
+    images: options.Images = None,
     engine: options.Engine = "auto",
     address: options.Address = None,
     json: options.Json = False,
@@ -60,6 +61,7 @@ def fit(
             label_depth=label_depth,
             path_column=path_column,
             label_column=label_column,
+            images=images,
         )
     if json:
         return printing.as_json(fitted.to_dict())
@@ -82,6 +84,7 @@ def eval(
     label_separator: options.LabelSeparator = None,
     path_column: options.PathColumn = None,
     label_column: options.LabelColumn = None,
+    images: options.Images = None,
     engine: options.Engine = "auto",
     address: options.Address = None,
     json: options.Json = False,
@@ -97,6 +100,7 @@ def eval(
             label_separator=label_separator,
             path_column=path_column,
             label_column=label_column,
+            images=images,
         )
     print_scores(scores, json, "model")
     if not json and scores.calibration_error is not None:
@@ -108,6 +112,7 @@ def classify(
     sources: Sources,
     out: options.Answers = None,
     path_column: options.PathColumn = None,
+    images: options.Images = None,
     engine: options.Engine = "auto",
     address: options.Address = None,
     json: options.Json = False,
@@ -115,7 +120,7 @@ def classify(
     """Label images."""
     with printing.progress() as progress:
         opened = raykb.PatchModel(model, engine=engine, ray_address=address, progress=progress)
-        answers = opened.classify_each(sources, out=out, path_column=path_column)
+        answers = opened.classify_each(sources, out=out, path_column=path_column, images=images)
         print_answers(answers, json, out, uncalibrated=_UNCALIBRATED)
 
 

@@ -56,6 +56,7 @@ def classify(
     out: options.Answers = None,
     report: options.Report = None,
     path_column: options.PathColumn = None,
+    images: options.Images = None,
     engine: options.Engine = "auto",
     address: options.Address = None,
     json: options.Json = False,
@@ -76,6 +77,7 @@ def classify(
             out=out,
             report=report,
             path_column=path_column,
+            images=images,
         )
         print_answers(answers, json, out, report)
 
