@@ -20,6 +20,9 @@ FRAGMENT_ROWS = 65_536
 
 # What a person may have decided about a sample. Sources can't move the label of such a sample.
 RELABELLED, KEPT, UPLOADED, REMOVED = "relabelled", "kept", "uploaded", "removed"
+# A relabelled or kept sample that lost its last file leaves a note, in case the file comes back.
+# This maps such a note's decision to the one that the sample then gets again.
+AWAY = {"relabelled-away": RELABELLED, "kept-away": KEPT}
 # Rows with this in place of a decision are no samples. Their label is JSON.
 SETTING = "setting"
 RENAMES_ID, INDEX_ID = SETTING_IDS = f"{0:032x}", f"{1:032x}"
@@ -49,7 +52,11 @@ class Sample:
     @property
     def is_note(self) -> bool:
         """Such a row has facts but no content, and lives in a fragment that readers pass over."""
-        return self.decision in (REMOVED, SETTING)
+        return self.decision in (REMOVED, SETTING) or self.is_away
+
+    @property
+    def is_away(self) -> bool:
+        return self.decision in AWAY
 
     def removed(self) -> "Sample":
         return Sample(self.id, self.label, self.locations, REMOVED)
