@@ -42,6 +42,7 @@ class Adding:
     yes: bool = False
     dry_run: bool = False
     commit_every: float = COMMIT_SECONDS
+    moved_from: str | None = None  # The address that the sources had before.
     mirror: bool = False  # For experiments, in a bank that holds mirror images only.
 
     def __post_init__(self) -> None:
