@@ -83,6 +83,7 @@ class Bank:
         images: PathLike | None = None,
         keep_originals: bool = False,
         prune: bool = False,
+        moved_from: PathLike | None = None,
         yes: bool = False,
         dry_run: bool = False,
         commit_every: float = COMMIT_SECONDS,
@@ -96,7 +97,17 @@ class Bank:
             images=storage.resolve_optional(images),
             command=f"raykb add {self._name}",
         )
-        options = Adding(encoder, precision, fit, keep_originals, prune, yes, dry_run, commit_every)
+        options = Adding(
+            encoder=encoder,
+            precision=precision,
+            fit=fit,
+            keep_originals=keep_originals,
+            prune=prune,
+            moved_from=storage.resolve_optional(moved_from),
+            yes=yes,
+            dry_run=dry_run,
+            commit_every=commit_every,
+        )
         entries = source_kinds.locate(path for each in sources for path in as_list(each))
         if not entries:
             raise RaykbError("Name at least one source to add.")

@@ -27,6 +27,12 @@ _LASTING = re.compile(
     "ACCESS_DENIED|AccessDenied|403 Forbidden|INVALID_ACCESS_KEY|SIGNATURE_DOES|NO_SUCH_BUCKET"
     "|NoSuchBucket|not found|Not found|does not exist|Failed to get AWS credentials"
 )
+# What macOS, Windows, Linux and network drives keep among a person's files.
+_SYSTEM_NAMES = frozenset(
+    "__macosx|network trash folder|temporary items|icon\r|$recycle.bin|system volume information"
+    "|thumbs.db|ehthumbs.db|desktop.ini|lost+found|__pycache__|@eadir|#recycle|#snapshot|@tmp"
+    "|@sharebin|@recycle|@recently-snapshot|@transcode|~snapshot".split("|")
+)
 
 
 class Entry(NamedTuple):
@@ -34,6 +40,7 @@ class Entry(NamedTuple):
     is_folder: bool
     size: int = 0
     stamp: str = ""
+    is_dangling: bool = False  # A link that leads nowhere.
 
     @property
     def name(self) -> str:
@@ -122,6 +129,12 @@ def _local_entry(path: str) -> Entry | None:
     return Entry(path, False, status.st_size, f"{status.st_size}-{status.st_mtime_ns}")
 
 
+def _local_child(path: str) -> Entry | None:
+    if os.path.islink(path) and not os.path.exists(path):
+        return Entry(path, False, is_dangling=True)
+    return _local_entry(path)
+
+
 def find(address: str) -> Entry | None:
     def look() -> Entry | None:
         if not is_s3(address):
@@ -139,7 +152,7 @@ def children(folder: str) -> list[Entry]:
     def look() -> list[Entry]:
         if not is_s3(folder):
             paths = (os.path.join(folder, name) for name in os.listdir(folder))
-            return [entry for path in paths if (entry := _local_entry(path))]
+            return [entry for path in paths if (entry := _local_child(path))]
         filesystem, path = _locate(folder)
         return [_s3_entry(info) for info in filesystem.get_file_info(fs.FileSelector(path))]
 
@@ -148,7 +161,8 @@ def children(folder: str) -> list[Entry]:
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+    is_download_mark = name.endswith(":Zone.Identifier")
+    return name.startswith(".") or name.lower() in _SYSTEM_NAMES or is_download_mark
 
 
 def read(address: str) -> bytes:
