@@ -9,21 +9,17 @@ import bisect
 import datetime
 import functools
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow.compute as pc
 
 from raykb import storage
-from raykb.bank import commits, index, schema, versions
+from raykb.bank import commits, index, traces, versions
 from raykb.bank.commits import Command
 from raykb.bank.compaction import rewrite
 from raykb.bank.rows import RowIndex
-from raykb.bank.schema import Sample
 from raykb.bank.snapshot import ROW, Snapshot, file_of
 from raykb.bank.switch import STAGING
-from raykb.bank.writer import Change, Writer
 from raykb.errors import RaykbError, StorageError
 from raykb.progress import Progress, silent
 from raykb.results import Result
@@ -58,7 +54,7 @@ def purge(
     dropping = [name for name in tags if name not in moving and keep is None]
     recent = _recent(bank, numbers, keep)
     kept = {*recent, *tags.values()} if keep is not None else set()
-    unerased = _unerased(bank)
+    unerased = traces.unerased(bank)
     result = Purged(bank.version, len(unerased), len(numbers) - len(kept), len(kept), dropping)
     if dry_run:
         return result
@@ -70,7 +66,7 @@ def purge(
         )
 
     progress("Erasing")
-    Writer(bank.address, None, commits.TIDYING).change(unerased, _bare)
+    traces.erase(bank)
     bank = _without_dead_rows(bank.latest(), progress)
     for staged in _stagings(bank):
         staged = _without_dead_rows(_without_strangers(staged, bank), progress)
@@ -95,21 +91,11 @@ def _recent(bank: Snapshot, numbers: list[int], keep: datetime.timedelta | None)
     return numbers[first:]
 
 
-def _unerased(bank: Snapshot) -> list[str]:
-    """The removed samples of which more than the id is left."""
-    wanted = (pc.field("decision") == schema.REMOVED) & (pc.field("label") != "")
-    tables = (bank.read(notes, ["id", "label", "decision"]).filter(wanted) for notes in bank.notes)
-    return [id_ for table in tables for id_ in table["id"].to_pylist()]
-
-
-def _bare(stored: Mapping[str, Sample]) -> tuple[Change, None]:
-    removed = (id_ for id_, sample in stored.items() if sample.decision == schema.REMOVED)
-    return Change({id_: Sample(id_, "", (), schema.REMOVED) for id_ in removed}), None
-
-
 def _without_dead_rows(bank: Snapshot, progress: Progress) -> Snapshot:
-    """Rewrites the fragments whose files hold deleted rows, or the earlier values of notes."""
-    stained = [each for each in bank.fragments if each.deletion_file()] + bank.notes
+    """Rewrites the fragments whose files hold deleted rows, or the earlier values of a column."""
+    # An edit puts a column's new values in a further file, and leaves the old ones in the first.
+    edited = [e for e in bank.fragments if e.deletion_file() or len(e.metadata.files) > 1]
+    stained = edited + bank.notes
     files = {file_of(fragment, bank.dataset, "id") for fragment in stained}
     while left := [
         each for each in bank.dataset.get_fragments() if file_of(each, bank.dataset, "id") in files
@@ -148,6 +134,9 @@ def _without_strangers(staged: Snapshot, bank: Snapshot) -> Snapshot:
 def _fence(dataset: Snapshot, bank: str) -> tuple[Snapshot, list[str]]:
     """A new version, and the files that can be in use only if it or an earlier one says so."""
     files = [f for folder in _FOLDERS for f in storage.files_under(f"{dataset.address}/{folder}")]
+    # A manifest has another name until it is committed, and its description may name a class.
+    manifests = storage.files_under(f"{dataset.address}/_versions")
+    files += [file for file in manifests if not file.endswith((".manifest", ".json"))]
     marked = {bank, dataset.address}
     for address in marked:
         commits.mark_purge(address)

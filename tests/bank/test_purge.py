@@ -167,3 +167,56 @@ def test_adds_and_edits_beside_repeated_purges_lose_nothing(tmp_path):
     assert purging.result() > 0
     found = bank.search(np.ones(8), k=200)
     assert sorted(found.uris[0]) == sorted(f"v{number}" for number in range(20, 100))
+
+
+def words(*texts):
+    return {text: text.encode() for text in texts}
+
+
+def test_a_removed_class_leaves_none_of_its_names(tmp_path):
+    labels = ["first-name"] * 3 + ["cat"] * 3
+    bank = vector_bank(tmp_path, random_vectors(6), labels)
+    bank.relabel(label="first-name", to="second-name")
+    bank.relabel(label="second-name", to="third-name")
+    bank.relabel(label="cat", to="feline")
+    bank.remove(label="third-name")
+    names = words("first-name", "second-name", "third-name")
+    assert found_in(bank, names) == set(names)
+    bank.purge(yes=True)
+    assert not found_in(bank, names)
+
+    # The removed samples stay out, and the other class keeps its new name.
+    more = vector_file(tmp_path / "more.parquet", random_vectors(1, seed=1), ["cat"], first=6)
+    bank.add(tmp_path / "bank.parquet", more)
+    assert bank.info()["labels"] == {"feline": 4}
+    assert not found_in(bank, names)
+
+
+def test_a_sample_that_left_a_removed_class_does_not_keep_its_name(filled, photos):
+    filled.relabel(label="red", to="private-name")
+    filled.relabel(photos / "red/0000.png", to="blue")
+    filled.remove(label="private-name")
+    filled.purge(yes=True)
+    assert not found_in(filled, words("private-name"))
+    assert counts(filled.add(photos)) == {"unchanged": 8, "overridden": 4}
+    assert filled.info()["labels"] == {"blue": 5, "green": 4}
+
+
+def test_the_uri_and_label_of_a_pruned_copy_are_erased(bank, photos, tiny):
+    copy = put(photos / "withdrawn-class/withdrawn-file.png", picture("red", 0))
+    bank.add(photos, encoder=tiny)
+    copy.unlink()
+    bank.add(photos, prune=True)
+    before = set(samples(bank))
+    bank.purge(yes=True)
+    assert not found_in(bank, words("withdrawn-class", "withdrawn-file"))
+    assert set(samples(bank)) == before
+
+
+def test_the_description_of_a_commit_that_was_cut_off_is_erased(tmp_path):
+    bank = vector_bank(tmp_path, random_vectors(4), ["private-name", "a", "a", "a"])
+    bank.remove(label="private-name")
+    latest = min(Path(bank.address, "_versions").glob("*.manifest"))
+    put(f"{latest}#1", latest.read_bytes())  # Lance writes it under such a name, then links it.
+    bank.purge(yes=True)
+    assert not found_in(bank, words("private-name"))
