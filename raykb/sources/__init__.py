@@ -2,17 +2,35 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from raykb import images, storage
+from raykb import storage
 from raykb.errors import RaykbError
 from raykb.records import Record
 from raykb.sources import folder, manifest, parquet, webdataset
-from raykb.sources.listing import Archive, Reading
+from raykb.sources.listing import Archive, Reading, file_record
+from raykb.sources.manifest import Manifest
+from raykb.sources.walking import is_image, walk
+from raykb.sources.webdataset import may_be_misread, reads_as_before
 
-__all__ = ["Archive", "Reading", "is_manifest", "listing", "locate"]
+__all__ = [
+    "Archive",
+    "Reading",
+    "check_options",
+    "every_image",
+    "is_manifest",
+    "listing",
+    "locate",
+    "may_be_misread",
+    "reads_as_before",
+]
 
-_ARCHIVES = (*webdataset.SUFFIXES, ".parquet")
+# The options of `Reading` that only some sources have a use for.
+_USES = {
+    "path_column": "a table's column of paths or images, or a picture of a tar shard's samples",
+    "label_column": "a column of a table, or a field of a tar shard's samples",
+    "images": "the folder of the files that a manifest lists",
+}
 
 
 def locate(given: Iterable[str | os.PathLike[str]]) -> list[storage.Entry]:
@@ -25,6 +43,20 @@ def locate(given: Iterable[str | os.PathLike[str]]) -> list[storage.Entry]:
     return entries
 
 
+def check_options(entries: Sequence[storage.Entry], reading: Reading) -> None:
+    """Refuses an option that none of a command's sources has a use for."""
+    if reading.images and not ((found := storage.find(reading.images)) and found.is_folder):
+        raise RaykbError(f"--images needs a folder, and there is none at {reading.images}.")
+    for option, use in _USES.items():
+        value = getattr(reading, option)
+        if value is not None and not any(_uses(entry, option, reading) for entry in entries):
+            names = ", ".join(entry.address for entry in entries[:3]) or "the queries"
+            raise RaykbError(
+                f"--{option.replace('_', '-')} names {use}. {value!r} does not apply to {names}. "
+                "Drop the option, or name the table as the source."
+            )
+
+
 def listing(
     source: storage.Entry, reading: Reading, passed_over: Counter[str] | None = None
 ) -> Iterator[Record | Archive]:
@@ -35,11 +67,11 @@ def listing(
     """
     if source.is_folder:
         yield from _folder(source, reading, Counter() if passed_over is None else passed_over)
-    elif source.name.lower().endswith(_ARCHIVES):
+    elif _is_tar(source) or _is_parquet(source):
         yield from _archive(source, source.address, reading)
     elif storage.suffix(source.address) in manifest.SUFFIXES:
-        yield from manifest.listing(source, reading)
-    elif storage.suffix(source.address) in images.SUFFIXES or not reading.labelled:
+        yield from manifest.listing(manifest.read(source.address, reading), source.address, reading)
+    elif is_image(source) or not reading.labelled:
         yield folder.single_file(source, reading)
     else:
         raise RaykbError(
@@ -48,21 +80,57 @@ def listing(
         )
 
 
+def every_image(file: storage.Entry) -> Iterator[bytes]:
+    """All that an archive holds which some options would take for a sample's image."""
+    return (parquet if _is_parquet(file) else webdataset).every_picture(file.address)
+
+
 def is_manifest(source: storage.Entry) -> bool:
+    """True if the source may name files that are not under its own address."""
     suffix = "" if source.is_folder else storage.suffix(source.address)
-    return suffix in manifest.SUFFIXES or (suffix == ".parquet" and parquet.is_manifest(source))
+    return suffix in manifest.SUFFIXES or (suffix == ".parquet" and parquet.may_list_paths(source))
+
+
+def _is_tar(file: storage.Entry) -> bool:
+    return not file.is_folder and file.name.lower().endswith(webdataset.SUFFIXES)
+
+
+def _is_parquet(file: storage.Entry) -> bool:
+    return not file.is_folder and storage.suffix(file.address) == ".parquet"
+
+
+def _uses(source: storage.Entry, option: str, reading: Reading) -> bool:
+    if source.is_folder:
+        if not any(is_image(file) for file, _ in walk(source.address)):
+            shards = _shards(source.address, reading)
+            return any(_uses(shard, option, reading) for shard in shards)
+        parts = folder.parts(source.address, reading)
+        return option != "images" and any(isinstance(part, Manifest) for part in parts)
+    if _is_parquet(source):
+        return parquet.uses(source, option, reading)
+    if _is_tar(source) and option == "path_column":
+        return webdataset.has_picture_field(source.address, reading.path_column or "")
+    if _is_tar(source):
+        return option == "label_column"
+    return storage.suffix(source.address) in manifest.SUFFIXES
 
 
 def _folder(
     source: storage.Entry, reading: Reading, passed_over: Counter[str]
 ) -> Iterator[Record | Archive]:
-    empty, others = True, Counter[str]()
-    for record in folder.listing(source.address, reading, others):
-        empty = False
-        yield record
-    if empty:
-        entries = storage.children(source.address)
-        shards = [each for each in entries if each.name.lower().endswith(_ARCHIVES)]
+    has_images, others = False, Counter[str]()
+    for item in folder.listing(source.address, reading):
+        if isinstance(item, Record):
+            has_images = True
+            yield item
+        elif item.is_dangling and (
+            _is_tar(item) or storage.suffix(item.address) in ("", ".parquet")
+        ):
+            yield file_record(source.address, item, "")  # It may have led to a class or a shard.
+        else:
+            others[storage.suffix(item.address)] += 1
+    if not has_images:
+        shards = _shards(source.address, reading)
         if reading.labelled:
             folder.refuse_split_shards(source.address, shards)
         for shard in shards:
@@ -71,8 +139,21 @@ def _folder(
     passed_over.update(+others)
 
 
+def _shards(address: str, reading: Reading) -> list[storage.Entry]:
+    """The archives that a folder without images stands for."""
+    files = storage.children(address)
+    # Beside each tar, img2dataset writes a table of the links that it was made from.
+    beside = {file.address.rpartition(".t")[0] + ".parquet" for file in files if _is_tar(file)}
+    return [
+        file
+        for file in files
+        if (_is_tar(file) or _is_parquet(file)) and not file.is_dangling
+        if not (file.address in beside and parquet.as_manifest(file, reading))
+    ]
+
+
 def _archive(file: storage.Entry, source: str, reading: Reading) -> Iterator[Record | Archive]:
-    if storage.suffix(file.address) == ".parquet":
+    if _is_parquet(file):
         yield from parquet.listing(file, source, reading)
     else:
         yield webdataset.archive(file, source, reading)

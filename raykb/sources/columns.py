@@ -1,10 +1,14 @@
 """Which columns of a table hold the path and the label."""
 
+import decimal
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from raykb.errors import RaykbError
 from raykb.records import OR, meta_text
@@ -26,6 +30,17 @@ PATH_NAMES = [
     "imagename",
     "imageurl",
 ]
+# Without any of those, the first of these that is there may name the files.
+_ID_NAMES = (
+    "imageid imgid fileid photoid imagefilename imgname fname filepaths filenames paths images "
+    "photo picture idcode id"
+).split()
+# Of several embedded pictures, the one that is the sample.
+IMAGE_NAMES = "image img imagebytes jpg jpeg photo picture rgb input".split()
+_SIDE_PICTURE = re.compile(
+    "(?<![a-z])(mask|seg|segmentation|annotation|label|target|gt|depth|normal|alpha|matte|trimap"
+    "|edge|conditioning|thumb|thumbnail|preview)s?(?![a-z])"
+)
 LABEL_NAMES = [
     "label",
     "labels",
@@ -50,6 +65,18 @@ def matches(header: Sequence[str], usual: Sequence[str], chosen: str | None) -> 
     return [name for name in found if plain(name) == names[0]] or found
 
 
+def path_matches(header: Sequence[str], chosen: str | None) -> list[str]:
+    """The columns that may name a manifest's files."""
+    if (found := matches(header, PATH_NAMES, chosen)) or chosen is not None:
+        return found
+    return next(filter(None, (matches(header, [name], None) for name in _ID_NAMES)), [])
+
+
+def is_side_picture(name: str) -> bool:
+    """True if a column or field is named like a mask, or another picture that goes with one."""
+    return bool(_SIDE_PICTURE.search(re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
 def _pick(file: str, header: Sequence[str], role: str, found: Sequence[str]) -> str:
     if len(found) == 1:
         return found[0]
@@ -66,6 +93,24 @@ def text(value: Any) -> str:
     return str(value)
 
 
+class _JsonFloat(str):
+    """A number with a point or an exponent, as it was written."""
+
+
+def parse_json(content: str | bytes) -> Any:
+    """Numbers stay as they were written: 1.10 is not 1.1."""
+    return json.loads(content, parse_int=str, parse_float=_JsonFloat, parse_constant=_JsonFloat)
+
+
+def name_text(value: Any) -> str:
+    """A label or an id as text. Where one is missing, pandas turns 7 into 7.0 and writes NaN."""
+    if not isinstance(value, float | decimal.Decimal | _JsonFloat):
+        return text(value)
+    if isinstance(value, float) and abs(value) < 1e6 and float(np.float32(value)) == value:
+        value = np.float32(value)  # From a column of 32 bits, 0.1 comes as 0.10000000149.
+    return "" if math.isnan(float(value)) else re.sub(r"\.0+$", "", str(value))
+
+
 @dataclass(frozen=True)
 class Columns:
     file: str
@@ -75,22 +120,34 @@ class Columns:
 
     @classmethod
     def find(
-        cls, file: str, header: Sequence[str], reading: Reading, needs_path: bool = True
+        cls,
+        file: str,
+        header: Sequence[str],
+        reading: Reading,
+        *,
+        needs_path: bool = True,
+        path: str | None = None,
     ) -> "Columns":
-        path = label = None
-        if needs_path:
-            path = _pick(file, header, "path", matches(header, PATH_NAMES, reading.path_column))
+        label = None
+        if needs_path and not path:
+            path = _pick(file, header, "path", path_matches(header, reading.path_column))
         if reading.reads_labels:
             label = _pick(file, header, "label", matches(header, LABEL_NAMES, reading.label_column))
         return cls(file, path, label, reading)
 
+    def path_of(self, row: Mapping[str, Any], where: str) -> str:
+        path = name_text(row.get(self.path or "")).strip()
+        if not path or "\0" in path:
+            raise RaykbError(f"{self.file}, {where}: there is no path. Fill it in or drop the row.")
+        return path if "/" in path else path.replace("\\", "/")  # Written on Windows.
+
     def label_of(self, row: Mapping[str, Any], where: str) -> str:
         value = row.get(self.label) if self.label else None
         if isinstance(value, list) and self.reading.several:
-            value = OR.join(map(text, value))
+            value = OR.join(map(name_text, value))
         elif isinstance(value, list | dict):
             raise RaykbError(f"{self.file}, {where}: a sample has one label, not {text(value)}.")
-        label = self.reading.label_from(text(value))
+        label = self.reading.label_from(name_text(value))
         if self.reading.labelled and not label:
             raise RaykbError(
                 f"{self.file}, {where}: the label is empty. Fill it in or drop the row."

@@ -1,28 +1,56 @@
-"""A folder whose subfolders name the classes."""
+"""A folder whose subfolders name the classes, unless a table in it does."""
 
 import os
 import re
 import shlex
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from raykb import images, storage
+from raykb import storage
 from raykb.errors import RaykbError
 from raykb.records import Record, clean_label
+from raykb.sources import folder_tables
 from raykb.sources.listing import Reading, file_record
+from raykb.sources.manifest import Manifest
+from raykb.sources.walking import is_image, walk
 
 _SPLITS = ("train", "training", "test", "testing", "val", "valid", "validation")
+_SPLIT_WORD = re.compile(f"(?<![a-z])({'|'.join(_SPLITS)})(?![a-z])")
+# What may stand beside that word in the name of a split, as in train_images or val2017.
+_FILLER = re.compile(r"([\W\d_]|images?|imgs?|data|set|seg|v)*")
 
 
-def listing(root: str, reading: Reading, passed_over: Counter[str]) -> Iterator[Record]:
+def listing(root: str, reading: Reading) -> Iterator[Record | storage.Entry]:
+    """A record for each image, and each other file as it is."""
     if reading.reads_labels:
-        _refuse_splits(root, reading)
-    for file, folders in _walk(root, (), frozenset()):
-        if (suffix := storage.suffix(file.address)) not in images.SUFFIXES:
-            passed_over[suffix] += 1
-            continue
-        names = folders[: reading.label_depth] or (os.path.basename(root),)
-        yield file_record(root, file, reading.label_from("/".join(map(clean_label, names))))
+        _refuse_layouts(root, reading)
+    for part in parts(root, reading):
+        if isinstance(part, Manifest):
+            yield from folder_tables.listing(part, root, reading)
+        elif is_image(part[0]):
+            file, folders = part
+            label = "/".join(map(clean_label, folders or (os.path.basename(root),)))
+            yield file_record(root, file, reading.label_from(label))
+        else:
+            yield part[0]
+
+
+def parts(
+    root: str, reading: Reading
+) -> Iterator[Manifest | tuple[storage.Entry, tuple[str, ...]]]:
+    """As `walk`, but a table that labels a folder stands for all that is below that folder."""
+    tables: dict[str, Manifest] = {}
+
+    def list_folder(folder: str) -> list[storage.Entry]:
+        entries = storage.children(folder)
+        if reading.reads_labels and (
+            table := folder_tables.find(folder, entries, reading, is_source=folder == root)
+        ):
+            tables[table.address] = table
+            return [entry for entry in entries if entry.address == table.address]
+        return entries
+
+    for file, folders in walk(root, list_folder):
+        yield tables.pop(file.address, (file, folders))
 
 
 def single_file(file: storage.Entry, reading: Reading) -> Record:
@@ -30,39 +58,59 @@ def single_file(file: storage.Entry, reading: Reading) -> Record:
     return file_record(file.address, file, reading.label_from(parent))
 
 
-def _walk(
-    folder: str, names: tuple[str, ...], above: frozenset[str]
-) -> Iterator[tuple[storage.Entry, tuple[str, ...]]]:
-    real = folder if storage.is_s3(folder) else os.path.realpath(folder)
-    if real in above:  # A link back to an enclosing folder.
-        return
-    for entry in storage.children(folder):
-        if entry.is_folder:
-            yield from _walk(entry.address, (*names, entry.name), above | {real})
-        else:
-            yield entry, names
+def _is_split(name: str) -> bool:
+    rest, found = _SPLIT_WORD.subn("", name.lower())
+    return found == 1 and bool(_FILLER.fullmatch(rest))
 
 
-def _refuse_splits(root: str, reading: Reading) -> None:
-    folders = [entry for entry in storage.children(root) if entry.is_folder]
-    splits = [entry for entry in folders if entry.name.lower() in _SPLITS]
+def _refuse_layouts(root: str, reading: Reading) -> None:
+    """Stops where the subfolders are plainly no classes."""
+    entries = storage.children(root)
+    _refuse_splits(root, entries, reading)
+    _refuse_download_folders(root, entries, reading)
+
+
+def _refuse_splits(root: str, entries: Sequence[storage.Entry], reading: Reading) -> None:
+    folders = [entry for entry in entries if entry.is_folder]
+    splits = [entry for entry in folders if _is_split(entry.name)]
+    if len({_SPLIT_WORD.findall(entry.name.lower())[0] for entry in splits}) < 2:
+        # test_1/ and test_2/ may well be classes.
+        splits = [entry for entry in splits if entry.name.lower() in _SPLITS]
     if len(splits) == 1 and len(folders) > 1:
         # Beside other classes, one folder of images called "train" is a class of vehicles.
         nested = any(entry.is_folder for entry in storage.children(splits[0].address))
         if not nested or reading.label_depth:
             return
-    if splits:
-        wants_training = not reading.command.startswith("raykb eval")
-        splits.sort(key=lambda entry: entry.name.lower().startswith("train") != wants_training)
-        names = " and ".join(f"{entry.name}/" for entry in splits)
+    if not splits:
+        return
+    wants_training = not reading.command.startswith("raykb eval")
+    splits.sort(key=lambda entry: ("train" in entry.name.lower()) != wants_training)
+    source = shlex.quote(splits[0].address)
+    word = _SPLIT_WORD.findall(splits[0].name.lower())[0]
+    for entry in entries:  # On Kaggle, the labels are in a table beside the folder.
+        stem, suffix = os.path.splitext(entry.name.lower())
+        if suffix in folder_tables.SUFFIXES and stem in (word, f"{word}_labels", "labels"):
+            source = f"{shlex.quote(entry.address)} --images {shlex.quote(splits[0].address)}"
+    names = " and ".join(f"{entry.name}/" for entry in splits)
+    raise RaykbError(
+        f"{root} holds {names}, which would become labels. Did you mean: {reading.command} {source}"
+    )
+
+
+def _refuse_download_folders(root: str, entries: Sequence[storage.Entry], reading: Reading) -> None:
+    """img2dataset saves loose images in numbered folders, each with two files beside it."""
+    names = {entry.name for entry in entries}
+    folders = (entry.name for entry in entries if entry.is_folder)
+    if any({f"{name}.parquet", f"{name}_stats.json"} <= names for name in folders):
+        folder = shlex.quote(root)
         raise RaykbError(
-            f"{root} holds {names}, which would become labels. "
-            f"Did you mean: {reading.command} {shlex.quote(splits[0].address)}"
+            f"{root} holds img2dataset's numbered folders, which would become labels. Did you "
+            f"mean: {reading.command} {folder}/*.parquet --path-column key --images {folder}"
         )
 
 
 def refuse_split_shards(root: str, shards: Sequence[storage.Entry]) -> None:
-    words = {word for shard in shards for word in re.split("[^a-z]+", shard.name.lower())}
+    words = {word for shard in shards for word in _SPLIT_WORD.findall(shard.name.lower())}
     if len(splits := [split for split in _SPLITS if split in words]) > 1:
         raise RaykbError(
             f"{root} holds {' and '.join(splits)} files, which would be mixed. "

@@ -1,5 +1,6 @@
 """What all kinds of source have in common."""
 
+import re
 from dataclasses import dataclass
 
 from raykb import ids, limits, storage
@@ -7,7 +8,7 @@ from raykb.encoders import Fingerprint
 from raykb.errors import RaykbError, UnusableError
 from raykb.records import OR, Location, Piece, Record, clean_label
 
-MISSING = "the file is missing"
+MISSING = "the file is missing"  # How such a rejection starts. Advice may follow.
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class Reading:
         limits.check_positive(label_depth=self.label_depth)
         if self.label is not None and not clean_label(self.label):
             raise RaykbError("--label is empty. Give the name of a class.")
+        if self.label is not None and (self.label_column is not None or self.label_depth):
+            other = "--label-depth" if self.label_depth else "--label-column"
+            raise RaykbError(f"--label gives every image one label, so drop it or {other}.")
+        if self.label_separator == "":
+            raise RaykbError("--label-separator is empty. Give the character between labels.")
 
     @property
     def reads_labels(self) -> bool:
@@ -41,7 +47,11 @@ class Reading:
         label = self.label or given
         if self.label_separator:
             label = label.replace(self.label_separator, OR)
-        return OR.join(filter(None, map(clean_label, label.split(OR))))
+        labels = label.split(OR)
+        if self.label_depth:
+            levels = (re.findall("/*[^/]+", each)[: self.label_depth] for each in labels)
+            labels = ["".join(each) for each in levels]
+        return OR.join(filter(None, map(clean_label, labels)))
 
 
 @dataclass(frozen=True)
@@ -55,11 +65,19 @@ class Archive:
     # Only for a file of vectors:
     dimension: int | None = None
     fingerprint: Fingerprint | None = None
+    # Only for a tar shard: its stamp in release 0.1.0, which holds if it `reads_as_before`.
+    earlier_stamp: str = ""
 
 
-def archive_stamp(kind: str, file: storage.Entry, source: str, reading: Reading) -> str:
-    """Changes with the file, and with any option that changes what is read from it."""
-    options = reading.label, reading.label_column, reading.path_column
+def archive_stamp(
+    kind: str, file: storage.Entry, source: str, reading: Reading, **choices: object
+) -> str:
+    """Changes with the file, and with any option or choice that changes what is read from it.
+
+    Banks store it. So a choice counts only when it is made, and leaves other stamps as they were.
+    """
+    made = [item for item in (choices | {"label_depth": reading.label_depth}).items() if item[1]]
+    options = reading.label, reading.label_column, reading.path_column, *made
     name, state = (
         ids.of(repr(part).encode())[:16] for part in (file.address, (file.stamp, source, options))
     )
@@ -67,7 +85,10 @@ def archive_stamp(kind: str, file: storage.Entry, source: str, reading: Reading)
 
 
 def file_record(source: str, file: storage.Entry, label: str, meta: str = "{}") -> Record:
-    return checked_record(Location(source, file.address, file.stamp, label, meta), file.size)
+    record = checked_record(Location(source, file.address, file.stamp, label, meta), file.size)
+    if file.is_dangling:
+        record.error = "it is a link to something that is not there"
+    return record
 
 
 def checked_record(location: Location, size: int, data: bytes | None = None) -> Record:

@@ -1,89 +1,109 @@
 """A table that lists image files and their labels."""
 
 import contextlib
-import functools
 import io
 import itertools
 import json
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from raykb import storage
 from raykb.errors import RaykbError
 from raykb.records import Location, Record
-from raykb.sources.columns import LABEL_NAMES, PATH_NAMES, Columns, matches, text
+from raykb.sources.columns import LABEL_NAMES, Columns, matches, parse_json, path_matches
 from raykb.sources.listing import MISSING, Reading, file_record
+from raykb.sources.paths import Finder
 from raykb.sources.tables import Rows, separated
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 
 
-def listing(file: storage.Entry, reading: Reading) -> Iterator[Record]:
-    content = storage.read_text(file.address)
-    if not content.strip():
-        return
-    parse = _separated if storage.suffix(file.address) in (".csv", ".tsv") else _json_lines
-    header, rows = parse(file.address, content, reading)
-    yield from records(file.address, Columns.find(file.address, header, reading), rows)
+class Manifest(NamedTuple):
+    address: str
+    header: list[str]
+    rows: Callable[[], Rows]
+    path_column: str | None = None  # If the file itself says which one it is.
+
+    def columns(self, reading: Reading) -> Columns:
+        return Columns.find(self.address, self.header, reading, path=self.path_column)
 
 
-def records(source: str, columns: Columns, rows: Callable[[], Rows]) -> Iterator[Record]:
-    for _ in _locations(source, columns, rows()):
-        pass  # A bad row stops the run before any file is touched.
-    locations = _locations(source, columns, rows())
-    with ThreadPoolExecutor(16) as pool:
-        while batch := list(itertools.islice(locations, 1024)):
-            each = pool.map if storage.is_s3(batch[0].uri) else map
-            yield from each(_look_up, batch)
+def read(address: str, reading: Reading) -> Manifest:
+    content = storage.read_text(address)
+    if storage.suffix(address) not in (".csv", ".tsv"):
+        return _json_lines(address, content)
 
-
-def _locations(source: str, columns: Columns, rows: Rows) -> Iterator[Location]:
-    for where, row in rows:
-        path = text(row.get(columns.path or "")).strip()
-        if not path or "\0" in path:
-            raise RaykbError(
-                f"{columns.file}, {where}: there is no path. Fill it in or drop the row."
-            )
-        if "/" not in path:
-            path = path.replace("\\", "/")  # Written on Windows.
-        try:
-            uri = storage.resolve(path, os.path.dirname(columns.file))
-        except RaykbError as error:
-            raise RaykbError(f"{columns.file}, {where}: {error}") from None
-        yield Location(source, uri, label=columns.label_of(row, where), meta=columns.meta_of(row))
-
-
-def _look_up(location: Location) -> Record:
-    file = storage.find(location.uri)
-    if not file or file.is_folder:
-        return Record(location, error=MISSING)
-    return file_record(location.source, file, location.label, location.meta)
-
-
-def _separated(file: str, content: str, reading: Reading) -> tuple[list[str], Callable[[], Rows]]:
     def likeness(cells: list[str]) -> int:
-        paths = matches(cells, PATH_NAMES, reading.path_column)
+        paths = path_matches(cells, reading.path_column)
         return 2 * bool(paths) + bool(matches(cells, LABEL_NAMES, reading.label_column))
 
-    return separated(file, content, likeness)
+    return Manifest(address, *separated(address, content, likeness))
 
 
-def _json_lines(file: str, content: str, _: Reading) -> tuple[list[str], Callable[[], Rows]]:
-    # Numbers stay as they were written: 1.10 is not 1.1.
-    parse = functools.partial(json.loads, parse_int=str, parse_float=str, parse_constant=str)
+def listing(manifest: Manifest, source: str, reading: Reading) -> Iterator[Record]:
+    if not manifest.header:
+        return
+    columns = manifest.columns(reading)
 
+    def all_paths() -> Iterator[str]:
+        return (columns.path_of(row, where) for where, row in manifest.rows())
+
+    def listed() -> Iterator[tuple[str, Location]]:
+        for where, row in manifest.rows():
+            path = columns.path_of(row, where)
+            try:
+                uri = finder.address(path)
+            except RaykbError as error:
+                raise RaykbError(f"{manifest.address}, {where}: {error}") from None
+            label, meta = columns.label_of(row, where), columns.meta_of(row)
+            yield path, Location(source, uri, label=label, meta=meta)
+
+    finder = Finder(manifest.address, reading.images, all_paths)
+    for _ in listed():
+        pass  # A bad row stops the run before any file is touched.
+    rows, found_any = listed(), False
+    with ThreadPoolExecutor(16) as pool:
+        while batch := list(itertools.islice(rows, 1024)):
+            paths, locations = zip(*batch, strict=True)
+            each = pool.map if storage.is_s3(locations[0].uri) else map
+            found = [
+                [file] if file else finder.respelled(path)
+                for path, file in zip(paths, each(finder.as_written, paths), strict=True)
+            ]
+            found_any = found_any or any(found)
+            missing = MISSING if found_any else MISSING + _advice(columns)
+            for location, files in zip(locations, found, strict=True):
+                yield _record(location, files) if files else Record(location, error=missing)
+
+
+def _advice(columns: Columns) -> str:
+    """For a table of which no file is found."""
+    return (
+        f". Name the folder that holds the files of column {columns.path!r} with --images, "
+        "or another column with --path-column."
+    )
+
+
+def _record(location: Location, files: list[storage.Entry]) -> Record:
+    if len(files) > 1:
+        both = f"{files[0].address} or {files[1].address}"
+        return Record(location, error=f"it may be {both}; write its whole path")
+    return file_record(location.source, files[0], location.label, location.meta)
+
+
+def _json_lines(address: str, content: str) -> Manifest:
     def rows() -> Rows:
         for number, line in enumerate(io.StringIO(content, newline=None), 1):
             if not line.strip():
                 continue
             row = None
             with contextlib.suppress(json.JSONDecodeError):
-                row = parse(line)
+                row = parse_json(line)
             if not isinstance(row, dict):
                 raise RaykbError(
-                    f"{file}, line {number}: JSON Lines needs one whole object a line."
+                    f"{address}, line {number}: JSON Lines needs one whole object a line."
                 )
             yield f"line {number}", row
 
-    return list(dict.fromkeys(name for _, row in rows() for name in row)), rows
+    return Manifest(address, list(dict.fromkeys(name for _, row in rows() for name in row)), rows)

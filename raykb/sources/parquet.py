@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import json
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,11 @@ from raykb import ids, storage, vectors
 from raykb.encoders.fingerprint import FINGERPRINT_KEY, Fingerprint
 from raykb.errors import RaykbError
 from raykb.records import MEMBER, VECTOR, Location, Piece, Record
-from raykb.sources import manifest
+from raykb.sources import manifest, parquet_columns
 from raykb.sources.columns import PATH_NAMES, Columns, matches
 from raykb.sources.listing import Archive, Reading, archive_stamp
+from raykb.sources.manifest import Manifest
+from raykb.sources.parquet_columns import Kind, Payload, image_bytes, is_binary, is_text
 from raykb.sources.tables import Rows
 
 _Row = dict[str, Any]
@@ -34,16 +37,7 @@ class _Table:
     payload: str = ""  # The column of images or vectors.
     dimension: int = 0
     exported: bool = False
-
-    def rows(self, batch: pa.RecordBatch) -> list[_Row]:
-        rows: list[_Row] = batch.select(
-            [field.name for field in batch.schema if field.name != self.payload and _is_text(field)]
-        ).to_pylist()
-        for column, names in self.class_names.items():
-            for row in rows:
-                number = row[column]  # Hugging Face writes −1 for an image without a label.
-                row[column] = names[number] if number in range(len(names)) else None
-        return rows or [{} for _ in range(len(batch))]
+    lists_files: bool = False  # Rows with a path in place of bytes have been listed as files.
 
     def locate(self, row: _Row, number: int) -> Location:
         source, file, stamp, _, _ = self.location
@@ -52,44 +46,163 @@ class _Table:
         return Location(source, uri, stamp, self.columns.label_of(row, f"row {number}"), meta)
 
 
-def is_manifest(file: storage.Entry) -> bool:
-    with _open(file.address) as parquet:
-        return all(map(_is_text, parquet.schema_arrow))
+@dataclass(frozen=True)
+class _File:
+    """What is known of a file before its rows are read."""
+
+    entry: storage.Entry
+    schema: pa.Schema
+    metadata: pq.FileMetaData
+    payload: Payload
+
+    @classmethod
+    def of(cls, entry: storage.Entry, reading: Reading) -> "_File":
+        with _open(entry.address) as parquet:
+            payload = parquet_columns.payload(entry.address, parquet, reading)
+            return cls(entry, parquet.schema_arrow, parquet.metadata, payload)
+
+    @property
+    def header(self) -> list[str]:
+        return [f.name for f in self.schema if is_text(f) and f.name != self.payload.column]
+
+    def manifest(self) -> Manifest:
+        """The rows that name a file."""
+        column = self.payload.column or None
+        return Manifest(self.entry.address, self.header, self._path_rows, path_column=column)
+
+    def groups_with_paths(self) -> dict[int, bool]:
+        """The row groups where an image may have a path in place of its bytes; True if all do."""
+        leaves = [self.metadata.schema.column(n).path for n in range(self.metadata.num_columns)]
+        data, path = (f"{self.payload.column}.{part}" for part in ("bytes", "path"))
+        if path not in leaves:
+            return {}
+        groups = {}
+        for number in range(self.metadata.num_row_groups):
+            group = self.metadata.row_group(number)
+            statistics = group.column(leaves.index(data)).statistics
+            if not statistics or not statistics.has_null_count:
+                return self._groups_if_first_row_has_path()
+            if statistics.null_count:
+                groups[number] = statistics.null_count == group.num_rows
+        return groups
+
+    def _groups_if_first_row_has_path(self) -> dict[int, bool]:
+        """For a file without statistics, which would otherwise be read whole just to be listed."""
+        with _open(self.entry.address) as parquet:
+            batches = parquet.iter_batches(1, columns=[self.payload.column])
+            has_path = any(_path_only(batch[0][0].as_py()) for batch in islice(batches, 1))
+        return dict.fromkeys(range(self.metadata.num_row_groups), False) if has_path else {}
+
+    def _path_rows(self) -> Rows:
+        column, class_names = self.payload.column, _class_names(self.schema)
+        wanted = self.groups_with_paths() if column else range(self.metadata.num_row_groups)
+        columns = [*self.header, column] if column else self.header
+        with _open(self.entry.address) as parquet:
+            for group, first in _groups(self.metadata):
+                if group not in wanted:
+                    continue
+                for batch in parquet.iter_batches(32 if column else 8192, [group], columns):
+                    for offset, row in enumerate(_rows(batch, class_names)):
+                        if column:
+                            row[column] = _path_only(batch[column][offset].as_py())
+                        if not column or row[column]:
+                            yield f"row {first + offset}", row
+                    first += len(batch)
 
 
-def listing(file: storage.Entry, source: str, reading: Reading) -> Iterator[Record | Archive]:
+def may_list_paths(file: storage.Entry) -> bool:
     with _open(file.address) as parquet:
-        schema, metadata = parquet.schema_arrow, parquet.metadata
-    if not metadata.num_rows:
+        return parquet_columns.by_position(parquet.schema_arrow).kind is not Kind.VECTORS
+
+
+def as_manifest(entry: storage.Entry, reading: Reading) -> Manifest | None:
+    """The file as a table of paths. None if it holds images or vectors."""
+    file = _File.of(entry, reading)
+    paths_only = sum(file.groups_with_paths().values()) == file.metadata.num_row_groups
+    return file.manifest() if file.payload.kind is Kind.PATHS or paths_only else None
+
+
+def uses(entry: storage.Entry, option: str, reading: Reading) -> bool:
+    """True if that option of `Reading` bears on the file."""
+    file = _File.of(entry, reading)
+    if option == "images":
+        return file.payload.kind is Kind.PATHS or bool(file.groups_with_paths())
+    if option == "path_column" and file.payload.kind is Kind.IMAGES:
+        return bool(matches([file.payload.column], [], reading.path_column))
+    return True
+
+
+def every_picture(address: str) -> Iterator[bytes]:
+    with _open(address) as parquet:
+        columns = [field.name for field in parquet.schema_arrow if is_binary(field)]
+        for batch in parquet.iter_batches(32, columns=columns, use_threads=False):
+            cells = (cell for column in batch.columns for cell in column.to_pylist())
+            yield from filter(None, map(image_bytes, cells))
+
+
+def listing(entry: storage.Entry, source: str, reading: Reading) -> Iterator[Record | Archive]:
+    file = _File.of(entry, reading)
+    if not file.metadata.num_rows:
         return
-    header = [field.name for field in schema if _is_text(field)]
-    vector_columns = [f.name for f in schema if f.name.lower() == "vector"]
-    image_columns = [field.name for field in schema if _is_image(field.type)]
-    class_names = _class_names(schema)
+    if file.payload.kind is Kind.VECTORS:
+        yield _vector_archive(file, source, reading)
+        return
+    elsewhere = file.groups_with_paths()
+    if file.payload.kind is Kind.PATHS or elsewhere:
+        yield from manifest.listing(file.manifest(), source, reading)
+    if file.payload.kind is Kind.IMAGES:
+        columns = Columns.find(entry.address, file.header, reading, needs_path=False)
+        table = replace(_table(MEMBER, file, source, columns), lists_files=bool(elsewhere))
+        embedded = [(n, first) for n, first in _groups(file.metadata) if not elsewhere.get(n)]
+        if pieces := _pieces(_images, table, embedded):
+            count = sum(file.metadata.row_group(number).num_rows for number, _ in embedded)
+            yield Archive(entry.address, table.location.stamp, pieces, count)
 
-    if vector_columns:
-        stamp = archive_stamp(VECTOR, file, source, reading)
-        has_path = bool(reading.path_column or matches(header, PATH_NAMES, None))
-        columns = Columns.find(file.address, header, reading, has_path)
-        dimension = _dimension(file.address, schema.field(vector_columns[0]))
-        described = (schema.metadata or {}).get(FINGERPRINT_KEY)
-        fingerprint = Fingerprint.from_json(described) if described else None
-        location = Location(source, file.address, stamp)
-        exported = bool(described) and "meta" in header
-        table = _Table(location, columns, class_names, vector_columns[0], dimension, exported)
-        pieces = _pieces(_vectors, table, metadata)
-        yield Archive(file.address, stamp, pieces, metadata.num_rows, dimension, fingerprint)
-    elif image_columns:
-        stamp = archive_stamp(MEMBER, file, source, reading)
-        columns = Columns.find(file.address, header, reading, needs_path=False)
-        table = _Table(
-            Location(source, file.address, stamp), columns, class_names, image_columns[0]
-        )
-        yield Archive(file.address, stamp, _pieces(_images, table, metadata), metadata.num_rows)
-    else:
-        columns = Columns.find(file.address, header, reading)
-        table = _Table(Location(source, file.address), columns, class_names)
-        yield from manifest.records(source, columns, functools.partial(_paths, table))
+
+def _vector_archive(file: _File, source: str, reading: Reading) -> Archive:
+    address = file.entry.address
+    has_path = bool(reading.path_column or matches(file.header, PATH_NAMES, None))
+    columns = Columns.find(address, file.header, reading, needs_path=has_path)
+    dimension = _dimension(address, file.schema.field(file.payload.column))
+    described = (file.schema.metadata or {}).get(FINGERPRINT_KEY)
+    fingerprint = Fingerprint.from_json(described) if described else None
+    exported = bool(described) and "meta" in file.header
+    table = replace(_table(VECTOR, file, source, columns), dimension=dimension, exported=exported)
+    pieces = _pieces(_vectors, table, _groups(file.metadata))
+    count = file.metadata.num_rows
+    return Archive(address, table.location.stamp, pieces, count, dimension, fingerprint)
+
+
+def _table(kind: str, file: _File, source: str, columns: Columns) -> _Table:
+    label_type = file.schema.field(columns.label).type if columns.label else pa.null()
+    is_first = file.payload == parquet_columns.by_position(file.schema)
+    stamp = archive_stamp(
+        kind,
+        file.entry,
+        source,
+        columns.reading,
+        payload=None if is_first else file.payload.column,
+        float_labels=pa.types.is_floating(label_type) or pa.types.is_decimal(label_type),
+    )
+    location = Location(source, file.entry.address, stamp)
+    return _Table(location, columns, _class_names(file.schema), file.payload.column)
+
+
+def _rows(
+    batch: pa.RecordBatch, class_names: dict[str, list[str]], without: str = ""
+) -> list[_Row]:
+    texts = [field.name for field in batch.schema if field.name != without and is_text(field)]
+    rows: list[_Row] = batch.select(texts).to_pylist() or [{} for _ in range(len(batch))]
+    for column, names in class_names.items():
+        for row in rows:
+            number = row[column]  # Hugging Face writes −1 for an image without a label.
+            row[column] = names[number] if number in range(len(names)) else None
+    return rows
+
+
+def _path_only(image: Any) -> str | None:
+    """The path of a Hugging Face image whose bytes are not in the file."""
+    return image.get("path") if isinstance(image, dict) and image["bytes"] is None else None
 
 
 @contextlib.contextmanager
@@ -102,16 +215,6 @@ def _open(address: str) -> Iterator[pq.ParquetFile]:
         raise RaykbError(f"{address} is not a whole Parquet file: {error}") from None
 
 
-def _is_image(kind: pa.DataType) -> bool:
-    if pa.types.is_struct(kind):
-        return bool(kind.get_field_index("bytes") >= 0)
-    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
-
-
-def _is_text(field: pa.Field) -> bool:
-    return not _is_image(field.type) and field.name.lower() != "vector"
-
-
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
     description = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     return {
@@ -122,26 +225,33 @@ def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
     }
 
 
+def _lists(column: pa.Array) -> pa.Array:
+    """A column of tensors as the lists that they are stored in."""
+    return getattr(column, "storage", column)
+
+
 def _dimension(address: str, field: pa.Field) -> int:
-    element = getattr(field.type, "value_type", pa.null())
-    if not (pa.types.is_floating(element) or pa.types.is_integer(element)):
+    if not parquet_columns.holds_numbers(field):
         raise RaykbError(f"{address}: {field.name} must hold lists of numbers, not {field.type}.")
     with _open(address) as parquet:
-        first = next(parquet.iter_batches(256, columns=[field.name]))[0]
+        first = _lists(next(parquet.iter_batches(256, columns=[field.name]))[0])
     return int(np.bincount(pc.list_value_length(first).fill_null(0)).argmax())
 
 
 _Parser = Callable[[_Table, pa.RecordBatch, int], Iterator[Record]]
 
 
-def _pieces(parse: _Parser, table: _Table, metadata: pq.FileMetaData) -> list[Piece]:
-    pieces: list[Piece] = []
+def _groups(metadata: pq.FileMetaData) -> Iterator[tuple[int, int]]:
+    """Each row group that has rows, with the number of its first."""
     first = 0
     for group in range(metadata.num_row_groups):
         if count := metadata.row_group(group).num_rows:
-            pieces.append(functools.partial(_read_group, parse, table, group, first))
+            yield group, first
             first += count
-    return pieces
+
+
+def _pieces(parse: _Parser, table: _Table, groups: Iterable[tuple[int, int]]) -> list[Piece]:
+    return [functools.partial(_read_group, parse, table, *group) for group in groups]
 
 
 def _read_group(parse: _Parser, table: _Table, group: int, first: int) -> Iterator[Record]:
@@ -153,22 +263,23 @@ def _read_group(parse: _Parser, table: _Table, group: int, first: int) -> Iterat
 
 
 def _images(table: _Table, batch: pa.RecordBatch, first: int) -> Iterator[Record]:
-    for offset, row in enumerate(table.rows(batch)):
+    for offset, row in enumerate(_rows(batch, table.class_names, without=table.payload)):
         image = batch[table.payload][offset].as_py()
-        if isinstance(image, dict):
-            row |= {"path": image["path"]} if image.get("path") else {}
-            image = image["bytes"]
-        yield Record(table.locate(row, first + offset), data=image or b"")
+        if table.lists_files and _path_only(image):
+            continue  # It was listed as a file.
+        if isinstance(image, dict) and image.get("path"):
+            row["path"] = image["path"]
+        yield Record(table.locate(row, first + offset), data=image_bytes(image))
 
 
 def _vectors(table: _Table, batch: pa.RecordBatch, first: int) -> Iterator[Record]:
-    column, dimension = batch[table.payload], table.dimension
+    column, dimension = _lists(batch[table.payload]), table.dimension
     lengths = pc.list_value_length(column).fill_null(0).to_numpy()
     values = column.filter(lengths == dimension).flatten().cast(pa.float32(), safe=False)
     matrix = np.zeros((len(batch), dimension), np.float32)
     matrix[lengths == dimension] = values.to_numpy(zero_copy_only=False).reshape(-1, dimension)
     usable = vectors.has_direction(matrix)
-    for offset, row in enumerate(table.rows(batch)):
+    for offset, row in enumerate(_rows(batch, table.class_names, without=table.payload)):
         location = table.locate(row, first + offset)
         if lengths[offset] != dimension:
             yield Record(
@@ -179,9 +290,3 @@ def _vectors(table: _Table, batch: pa.RecordBatch, first: int) -> Iterator[Recor
         else:
             path = location.uri.encode() if table.columns.path else b""
             yield Record(location, ids.of(path, matrix[offset].tobytes()), vector=matrix[offset])
-
-
-def _paths(table: _Table) -> Rows:
-    with _open(table.location.uri) as parquet:
-        rows = (row for batch in parquet.iter_batches() for row in table.rows(batch))
-        yield from ((f"row {number}", row) for number, row in enumerate(rows))

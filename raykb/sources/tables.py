@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -10,13 +11,26 @@ from raykb.errors import RaykbError
 
 _SEPARATORS = ",\t;|"
 _TITLE_ROWS = 50
+# A cell of a TSV that starts with a quotation mark. Spreadsheets put marks around a cell that has a
+# tab or a line break. Most programs write a mark as it is, and then it must not join two rows.
+_QUOTED_CELL = re.compile(
+    r"""(?<![^\t\r\n])\ *
+    (?: "(?:(?:[^"\t]|"")*+|(?:[^"\r\n]|"")*+)"(?![^\t\r\n]) | (?P<literal>"[^\t\r\n]*) )""",
+    re.VERBOSE,
+)
 
 Rows = Iterator[tuple[str, Mapping[str, Any]]]  # Each with its place in the file, for messages.
+
+
+def _requoted(cell: re.Match[str]) -> str:
+    return '"' + cell["literal"].replace('"', '""') + '"' if cell["literal"] else cell[0]
 
 
 def _cells(
     file: str, content: str, separator: str, strict: bool
 ) -> Iterator[tuple[int, list[str]]]:
+    if separator == "\t" and '"' in content:
+        content = _QUOTED_CELL.sub(_requoted, content)
     lines = io.StringIO(content, newline=None)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     start = 1

@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -58,3 +59,35 @@ def test_files_that_cannot_be_stored_are_rejected_unread(filled, photos):
     reasons = [each["reason"] for each in filled.add(photos).rejected]
     assert "not valid UTF-8" in reasons[0]
     assert "limit of 200 MB" in reasons[1]
+
+
+@pytest.mark.parametrize(
+    "name", ["#recycle", "@Recycle", "$RECYCLE.BIN", "lost+found", "#snapshot"]
+)
+def test_a_systems_own_folders_are_ignored(tmp_path, name):
+    assert labels(tmp_path, "a/x.jpg", f"{name}/a/y.jpg", f"a/{name}/z.jpg") == {"x.jpg": "a"}
+
+
+def test_files_that_are_passed_over_are_counted_by_suffix(tmp_path):
+    for name in ("a/x.jpg", "a/Thumbs.db", "a/.DS_Store", "b/1.dcm", "b/2.DCM", "b/IM0001"):
+        put(tmp_path / name, b"x")
+    passed_over = Counter()
+    [entry] = sources.locate([tmp_path])
+    assert len(list(sources.listing(entry, sources.Reading(), passed_over))) == 1
+    assert passed_over == {".dcm": 2, "": 1}
+
+
+def test_dangling_links_are_rejected_by_name_and_prune_nothing(filled, photos, tmp_path):
+    (photos / "red/0000.png").unlink()
+    links = [photos / "red/0000.png", photos / "red/loop.png", photos / "yellow"]
+    for link, target in zip(links, [tmp_path / "gone.png", links[1], "unmounted"], strict=True):
+        link.symlink_to(target)
+    tally = filled.add(photos, prune=True, yes=True)
+    assert [each["uri"] for each in tally.rejected] == list(map(str, links))
+    assert all("link" in each["reason"] for each in tally.rejected)
+    assert filled.info()["samples"] == 12
+
+
+def test_classes_may_have_a_splits_word_in_their_names(tmp_path):
+    found = labels(tmp_path, "train station/a.jpg", "test tube/b.jpg", "test_1/c.jpg")
+    assert found == {"a.jpg": "train station", "b.jpg": "test tube", "c.jpg": "test_1"}

@@ -86,3 +86,22 @@ def test_a_missing_file_shifts_no_other_row(read):
 def test_an_unclear_table_is_refused_with_its_cause(read, content, message):
     with pytest.raises(RaykbError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [('"big', '12"'), ('"big', "small"), ('"Big" hat', '"'), ('"big', '"small')],
+)
+def test_a_quotation_mark_in_a_tsv_joins_no_rows(read, first, second):
+    content = f"path\tlabel\tnote\nin/a.jpg\tx\t{first}\nin/b.jpg\ty\t{second}\n"
+    assert read(content, "list.tsv") == [("a.jpg", "x", first), ("b.jpg", "y", second)]
+
+
+def test_a_tsv_from_a_spreadsheet_keeps_its_quoted_cells(read):
+    content = 'path\tlabel\tnote\nin/a.jpg\t"12"" pan"\t"one\ntwo"\n"in/b.jpg"\ty\t"a\tb"\n'
+    assert read(content, "list.tsv") == [("a.jpg", '12" pan', "one\ntwo"), ("b.jpg", "y", "a\tb")]
+
+
+def test_a_whole_number_in_json_is_one_however_it_is_written(read):
+    lines = '{"file": "in/a.jpg", "label": 10.0}\n{"file": "in/b.jpg", "label": "10.0"}\n'
+    assert read(lines, "list.jsonl") == [("a.jpg", "10"), ("b.jpg", "10.0")]

@@ -1,0 +1,119 @@
+"""Which column of a Parquet file holds its samples: as vectors, as images, or as paths."""
+
+import enum
+import re
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from raykb import images
+from raykb.errors import RaykbError, UnusableError
+from raykb.sources.columns import IMAGE_NAMES, is_side_picture, matches, path_matches, plain
+from raykb.sources.listing import Reading
+
+_EMBEDDING = re.compile(r"(?!.*(text|txt|caption|title))(.*(embedding|embed|emb|vector|feature)s?)")
+_ROWS_TRIED = 8
+
+
+class Kind(enum.Enum):
+    VECTORS = enum.auto()
+    IMAGES = enum.auto()
+    PATHS = enum.auto()
+
+
+class Payload(NamedTuple):
+    kind: Kind
+    column: str = ""  # Empty for paths, whose column is found as in any manifest.
+
+
+def is_binary(field: pa.Field) -> bool:
+    """True for bytes, and for Hugging Face's pairs of bytes and a path."""
+    kind = field.type
+    if pa.types.is_struct(kind):
+        return bool(kind.get_field_index("bytes") >= 0)
+    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+
+
+def image_bytes(cell: bytes | dict[str, Any] | None) -> bytes:
+    return (cell["bytes"] if isinstance(cell, dict) else cell) or b""
+
+
+def is_text(field: pa.Field) -> bool:
+    return not is_binary(field) and field.name.lower() != "vector"
+
+
+def holds_numbers(field: pa.Field) -> bool:
+    """True for lists of numbers, and for tensors, which are stored as such."""
+    kind = getattr(field.type, "storage_type", field.type)
+    element = getattr(kind, "value_type", pa.null()) if pa.types.is_nested(kind) else pa.null()
+    return bool(pa.types.is_floating(element) or pa.types.is_integer(element))
+
+
+def by_position(schema: pa.Schema) -> Payload:
+    """The choice that names and contents play no part in. Stamps note any other."""
+    if vectors := [name for name in schema.names if name.lower() == "vector"]:
+        return Payload(Kind.VECTORS, vectors[0])
+    binary = [field.name for field in schema if is_binary(field)]
+    return Payload(Kind.IMAGES, binary[0]) if binary else Payload(Kind.PATHS)
+
+
+def payload(address: str, parquet: pq.ParquetFile, reading: Reading) -> Payload:
+    schema = parquet.schema_arrow
+    if (first := by_position(schema)).kind is Kind.VECTORS:
+        return first
+    binary = [field.name for field in schema if is_binary(field)]
+    header = [field.name for field in schema if is_text(field)]
+    if named := matches(binary, [], reading.path_column):
+        return Payload(Kind.IMAGES, named[0])
+    if binary and matches(header, [], reading.path_column):
+        return Payload(Kind.PATHS)
+    has_paths = bool(path_matches(header, reading.path_column))
+    if column := _image_column(address, parquet, binary, has_paths):
+        return Payload(Kind.IMAGES, column)
+    embeddings = [
+        f.name for f in schema if holds_numbers(f) and _EMBEDDING.fullmatch(plain(f.name))
+    ]
+    if len(embeddings) == 1 and not (has_paths and reading.images):
+        return Payload(Kind.VECTORS, embeddings[0])
+    if has_paths:
+        return Payload(Kind.PATHS)
+    if embeddings:
+        raise RaykbError(
+            f"{address} has several columns of vectors: {', '.join(embeddings)}. "
+            "Rename the one to use to vector."
+        )
+    return first  # If its bytes are no images, each row will say so.
+
+
+def _image_column(
+    address: str, parquet: pq.ParquetFile, binary: list[str], has_paths: bool
+) -> str | None:
+    main = [name for name in binary if not is_side_picture(name)]
+    if len(named := matches(main, IMAGE_NAMES, None)) == 1:
+        return named[0]
+    if len(binary) == 1 and not has_paths and not any(map(holds_numbers, parquet.schema_arrow)):
+        return binary[0]
+    pictures = [name for name in main if _holds_pictures(parquet, name)]
+    if not pictures and not has_paths:
+        pictures = [name for name in binary if _holds_pictures(parquet, name)]
+    if len(pictures) > 1:
+        raise RaykbError(
+            f"{address} has several columns of images: {', '.join(pictures)}. "
+            "Name one with --path-column."
+        )
+    return pictures[0] if pictures else None
+
+
+def _holds_pictures(parquet: pq.ParquetFile, column: str) -> bool:
+    batch = next(parquet.iter_batches(_ROWS_TRIED, columns=[column]), None)
+    for cell in batch[0].to_pylist() if batch else ():
+        data = image_bytes(cell)
+        if isinstance(cell, dict) and not data and cell.get("path"):
+            return True
+        try:
+            images.decode(data)
+        except UnusableError:
+            continue
+        return True
+    return False

@@ -1,0 +1,76 @@
+"""Archives that release 0.1.0 added: skipped where it read them rightly, and mended where not."""
+
+import os
+
+import pytest
+
+from raykb import ids, sources
+from raykb.records import Location, Record
+from raykb.sources import Archive
+from tests.makers import counts, samples, tar_file
+from tests.sources.pictures import BLUE, MASKS, RED, RIGHT, parquet_file
+
+PLAIN = {f"{number:02}.txt": b"" for number in range(40)}  # More than a look at the start shows.
+
+
+@pytest.fixture
+def add_as_released(bank, tiny, monkeypatch):
+    """Stores what that release took from an archive, as (place, image, label), under its stamp."""
+
+    def add_as_released(file, rows):
+        status = os.stat(file)
+        state = f"{status.st_size}-{status.st_mtime_ns}", str(file), (None, None, None)
+        stamp = "member:" + "-".join(
+            ids.of(repr(part).encode())[:16] for part in (str(file), state)
+        )
+        records = [
+            Record(Location(str(file), f"{file}#{place}", stamp, label), data=image)
+            for place, image, label in rows
+        ]
+        archive = Archive(str(file), stamp, [records.__iter__], len(records))
+        with monkeypatch.context() as patch:
+            patch.setattr(sources, "listing", lambda *_, **__: iter([archive]))
+            return bank.add(file, encoder=tiny).version
+
+    return add_as_released
+
+
+def test_an_archive_that_was_read_rightly_stays_as_it_is(bank, add_as_released, tmp_path):
+    shard = tar_file(tmp_path / "0.tar", {"0.png": RED, "0.cls": b"red"})
+    table = parquet_file(tmp_path / "0.parquet", {"image": [BLUE], "label": ["blue"]})
+    add_as_released(shard, [("0.png", RED, "red")])
+    version = add_as_released(table, [(0, BLUE, "blue")])
+    again = bank.add(shard, table, prune=True)
+    assert (counts(again), again.version) == ({"unchanged": 2}, version)
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        PLAIN | {"a.1.png": RED, "a.1.cls": b"red", "a.2.png": BLUE, "a.2.cls": b"blue"},
+        {"0.png": RED, "0.cls": b"red", "0.next.cls": b"blue", "1.png": BLUE, "1.cls": b"blue"},
+    ],
+)
+def test_a_repeated_add_mends_the_labels_of_a_shard(bank, add_as_released, tmp_path, members):
+    shard = tar_file(tmp_path / "0.tar", members)
+    add_as_released(shard, [(name, members[name], "blue") for name in members if ".png" in name])
+    mended = bank.add(shard)
+    assert (counts(mended), mended.encoded) == ({"relabelled": 1, "unchanged": 1}, 0)
+    assert {sample.id: sample.label for sample in samples(bank)} == RIGHT
+    assert bank.add(shard).version == mended.version
+
+
+def test_masks_that_were_taken_for_samples_are_pruned(add, add_as_released, tmp_path):
+    shard = tar_file(tmp_path / "0.tar", {"0.jpg": RED, "0.png": MASKS[0], "0.cls": b"red"})
+    table = parquet_file(
+        tmp_path / "0.parquet", {"mask": MASKS[1:], "img": [BLUE], "label": ["blue"]}
+    )
+    add_as_released(shard, [("0.jpg", RED, "red"), ("0.png", MASKS[0], "red")])
+    add_as_released(table, [(0, MASKS[1], "blue")])
+    assert add(shard, table, prune=True, yes=True) == RIGHT
+
+
+def test_a_repeated_add_mends_float_labels(add, add_as_released, tmp_path):
+    table = parquet_file(tmp_path / "0.parquet", {"image": [RED], "label": [1.0]})
+    add_as_released(table, [(0, RED, "1.0")])
+    assert add(table) == {ids.of(RED): "1"}
