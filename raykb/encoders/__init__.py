@@ -17,16 +17,25 @@ _DRAFT_MARGIN = 1.5  # Pixels decoded for each that the encoder sees, along a si
 
 class Encoder(Protocol):
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        """uint8 [images, side, side, 3] to float32 [images, dimension], of unit length."""
+        """uint8 [images, height, width, 3] to float32 [images, dimension], of unit length."""
 
 
-def describe(name: str, fit: Fit = "crop", precision: str = FLOAT) -> Fingerprint:
-    """The fingerprint of an encoder by its name. Downloads the weights if they are not here yet."""
+def describe(name: str, fit: Fit | None = None, precision: str = FLOAT) -> Fingerprint:
+    """The fingerprint of an encoder by its name. Downloads the weights if they are not here yet.
+
+    Without `fit`, pictures are prepared in the way that the weights were published with.
+    """
     from raykb.encoders import models
 
-    model = models.load(name).fingerprint
-    draft = round(_DRAFT_MARGIN * model.side / model.zoom)
-    return dataclasses.replace(model, fit=fit, precision=precision, draft=draft)
+    published = models.load(name).fingerprint
+    fitted = published.with_plain_fit(fit) if fit and fit != published.fit else published
+    return dataclasses.replace(
+        fitted,
+        precision=precision,
+        draft=round(_DRAFT_MARGIN * max(published.frame.size) / published.zoom),
+        scaling="values",
+        fit_is_chosen=fit is not None,
+    )
 
 
 def has_gpu() -> bool:

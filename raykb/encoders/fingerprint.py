@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -39,14 +40,46 @@ class Fingerprint:
     std: tuple[float, ...] = ()
     precision: str = FLOAT
     draft: int = 0  # A JPEG is decoded at a half, a quarter or an eighth, down to this short side.
+    # The fields below came after release 0.1.0. Their defaults are what its banks do.
+    width: int = 0  # Of an input that is not square. Then `side` is its height.
+    crop_pct: float = 0.0  # timm's, where `zoom` can't say it: in a squash or a pad, or above 1.
+    fill: tuple[int, ...] = images.WHITE
+    scaling: images.Scaling = "type"
+    fit_is_chosen: bool = field(default=False, compare=False)  # By the user, not by the weights.
+
+    @property
+    def frame(self) -> images.Frame:
+        zoom = self.crop_pct or (self.zoom if self.fit == "crop" else 1.0)
+        return images.Frame(
+            size=(self.width or self.side, self.side),
+            fit=self.fit,
+            interpolation=self.interpolation,
+            zoom=zoom,
+            fill=self.fill,
+        )
+
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        """Of one image's pixels: height, width and 3."""
+        return self.side, self.width or self.side, 3
 
     def pixels(self, picture: Image.Image) -> np.ndarray:
-        return images.square(picture, self.side, self.fit, self.interpolation, self.zoom)
+        return self.frame.pixels(picture)
+
+    def with_plain_fit(self, fit: images.Fit) -> "Fingerprint":
+        """With this fit in place of the one that the weights were published with."""
+        return dataclasses.replace(self, fit=fit, crop_pct=0.0, fill=images.WHITE)
 
     @property
     def model(self) -> "Fingerprint":
         """Without the choices that a bank makes, so equal for equal weights and input."""
-        return dataclasses.replace(self, fit="crop", precision=FLOAT, draft=0)
+        return dataclasses.replace(
+            self.with_plain_fit("crop"), precision=FLOAT, draft=0, scaling="type"
+        )
+
+    def model_differences(self, other: "Fingerprint") -> list[str]:
+        # Release 0.1.0 gave every model square input, and its banks go on doing so.
+        return [name for name in self.model.differences(other.model) if name != "width"]
 
     def differences(self, other: "Fingerprint") -> list[str]:
         compared = (each.name for each in dataclasses.fields(self) if each.compare)
@@ -54,16 +87,25 @@ class Fingerprint:
 
     @property
     def digest(self) -> str:
-        unnamed = dataclasses.replace(self, name="")
+        unnamed = dataclasses.replace(self, name="", fit_is_chosen=self.fit != "crop")
         return hashlib.sha256(unnamed.to_json().encode()).hexdigest()[:16]
 
     def to_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self))
+        """Leaves out what goes without saying, so that older banks keep their text and digest."""
+        values, implied = dataclasses.asdict(self), _implied(self.fit)
+        return json.dumps({k: v for k, v in values.items() if k not in implied or v != implied[k]})
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Fingerprint":
-        values = json.loads(text)
-        return cls(**values | {"mean": tuple(values["mean"]), "std": tuple(values["std"])})
+        stated = json.loads(text)
+        values = _implied(stated.get("fit", "crop")) | stated
+        return cls(**values | {name: tuple(values[name]) for name in ("mean", "std", "fill")})
+
+
+def _implied(fit: images.Fit) -> dict[str, Any]:
+    """The later fields of a fingerprint that does not state them."""
+    later = {name: getattr(Fingerprint, name) for name in ("width", "crop_pct", "fill", "scaling")}
+    return later | {"fit_is_chosen": fit != "crop"}
 
 
 def split_name(name: str) -> tuple[str, str]:

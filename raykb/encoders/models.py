@@ -1,5 +1,6 @@
 """Pretrained image towers from open_clip and timm, behind one uint8 interface."""
 
+import dataclasses
 import hashlib
 import logging
 from typing import Any, NamedTuple
@@ -7,12 +8,21 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from raykb.encoders.fingerprint import Fingerprint, split_name
+from raykb.encoders.fingerprint import DEFAULT, Fingerprint, split_name
 from raykb.errors import RaykbError
+
+# By open_clip's resize_mode, or timm's crop_mode.
+_FITS = {
+    "shortest": "crop",
+    "center": "crop",
+    "longest": "pad",
+    "border": "pad",
+    "squash": "squash",
+}
 
 
 class Model(nn.Module):
-    """uint8 [images, side, side, 3] to unit float32 [images, dimension]."""
+    """uint8 [images, height, width, 3] to unit float32 [images, dimension]."""
 
     mean: torch.Tensor
     std: torch.Tensor
@@ -43,23 +53,35 @@ def load(name: str) -> Loaded:
     except RaykbError:
         raise
     except Exception as error:  # The hub, its HTTP client and both libraries each have their own.
-        cause = str(error).strip().partition("\n")[0][:300]
         raise RaykbError(
-            f"Can't download or load the weights of {name}: {cause}\n"
+            f"Can't download or load the weights of {name}: {_cause(error)}\n"
             "Check the name and the network, or copy a Hugging Face cache that has them to HF_HOME."
         ) from None
     finally:
         logging.disable(level)
     tower = whole.visual if library == "open_clip" else whole
-    model = Model(tower, settings["mean"], settings["std"]).eval().requires_grad_(False)
-    blank = torch.zeros(1, settings["side"], settings["side"], 3, dtype=torch.uint8)
-    dimension = model(blank).shape[1]
-    return Loaded(model, Fingerprint(name, dimension, weights=_hash(tower), **settings), whole)
+    fingerprint = Fingerprint(name, dimension=0, weights=_hash(tower), **settings)
+    try:
+        model = Model(tower, fingerprint.mean, fingerprint.std).eval().requires_grad_(False)
+        _, dimension = model(torch.zeros(1, *fingerprint.input_shape, dtype=torch.uint8)).shape
+    except Exception as error:  # A model fails in its own way on input that it was not made for.
+        raise _unsuitable(
+            name, f"it gives no single vector for an RGB image ({_cause(error)})"
+        ) from None
+    return Loaded(model, dataclasses.replace(fingerprint, dimension=dimension), whole)
+
+
+def _cause(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:300]
+
+
+def _unsuitable(name: str, reason: str) -> RaykbError:
+    return RaykbError(f"{name} can't be an encoder: {reason}. Choose another, such as {DEFAULT}.")
 
 
 def load_checked(fingerprint: Fingerprint) -> Loaded:
     loaded = load(fingerprint.name)
-    if differences := fingerprint.model.differences(loaded.fingerprint):
+    if differences := fingerprint.model_differences(loaded.fingerprint):
         raise RaykbError(
             f"{fingerprint.name} on this machine differs from the bank's in its "
             f"{' and '.join(differences)}. Put back the model that made the bank."
@@ -69,6 +91,7 @@ def load_checked(fingerprint: Fingerprint) -> Loaded:
 
 def _open_clip(name: str) -> tuple[Any, dict[str, Any]]:
     import open_clip
+    from timm.layers import to_2tuple, to_3tuple
 
     if name.startswith(("hf-hub:", "local-dir:")):
         architecture, weights = name, None
@@ -82,10 +105,19 @@ def _open_clip(name: str) -> tuple[Any, dict[str, Any]]:
         needs_quickgelu = open_clip.get_pretrained_cfg(architecture, weights).get("quick_gelu")
         if needs_quickgelu and f"{architecture}-quickgelu" in open_clip.list_models():
             architecture += "-quickgelu"
+    # Checked before gigabytes of weights are downloaded.
+    parts = open_clip.get_model_config(architecture) or {}
+    if "audio_cfg" in parts:
+        raise _unsuitable(f"open_clip:{name}", "it is a model for audio")
+    if "multimodal_cfg" in parts:
+        raise _unsuitable(f"open_clip:{name}", "it is a captioning model, like CoCa")
     model = open_clip.create_model_from_pretrained(architecture, weights, return_transform=False)
     config = open_clip.get_model_preprocess_cfg(model)
-    side = config["size"] if isinstance(config["size"], int) else config["size"][0]
-    return model, _settings(f"open_clip:{architecture}", side, 1.0, config)
+    settings = _settings(f"open_clip:{architecture}", to_2tuple(config["size"]), config)
+    settings["fit"] = _FITS[config["resize_mode"]]
+    if settings["fit"] == "pad":
+        settings["fill"] = tuple(to_3tuple(config["fill_color"]))
+    return model, settings
 
 
 def _timm(name: str) -> tuple[Any, dict[str, Any]]:
@@ -99,16 +131,27 @@ def _timm(name: str) -> tuple[Any, dict[str, Any]]:
     model = timm.create_model(name, pretrained=True, num_classes=0)
     config = timm.data.resolve_model_data_config(model)
     architecture = f"timm:{model.pretrained_cfg['architecture']}"
-    zoom = min(1.0, config["crop_pct"])
-    return model, _settings(architecture, config["input_size"][1], zoom, config)
+    settings = _settings(architecture, config["input_size"][1:], config)
+    fit, crop_pct = _FITS[config["crop_mode"]], config["crop_pct"]
+    settings |= {"fit": fit, "zoom": min(1.0, crop_pct)}
+    if crop_pct > 1 or (crop_pct < 1 and fit != "crop"):
+        settings["crop_pct"] = crop_pct
+    if fit == "pad":
+        settings["fill"] = tuple(round(255 * each) for each in config["mean"])
+    elif crop_pct > 1:
+        settings["fill"] = (0, 0, 0)
+    return model, settings
 
 
-def _settings(architecture: str, side: int, zoom: float, config: Any) -> dict[str, Any]:
+def _settings(architecture: str, size: tuple[int, int], config: Any) -> dict[str, Any]:
+    height, width = size
+    # Weights that were trained with a random interpolation are used with bicubic.
+    interpolation = config["interpolation"].replace("random", "bicubic")
     return {
         "architecture": architecture,
-        "side": side,
-        "zoom": zoom,
-        "interpolation": config["interpolation"],
+        "side": height,
+        "width": 0 if width == height else width,
+        "interpolation": interpolation,
         "mean": tuple(config["mean"]),
         "std": tuple(config["std"]),
     }
@@ -116,6 +159,6 @@ def _settings(architecture: str, side: int, zoom: float, config: Any) -> dict[st
 
 def _hash(tower: nn.Module) -> str:
     """Of the numbers alone, so that a library may rename its layers or change its file format."""
-    tensors = (tensor.float().contiguous().numpy() for tensor in tower.parameters())
+    tensors = (tensor.detach().float().contiguous().numpy() for tensor in tower.parameters())
     digests = sorted(hashlib.sha256(tensor.data).digest() for tensor in tensors)
     return hashlib.sha256(b"".join(digests)).hexdigest()

@@ -76,7 +76,7 @@ def _convert(fingerprint: Fingerprint, path: Path) -> None:
     from raykb.encoders import first_token, models
 
     model = models.load_checked(fingerprint).images
-    example = torch.zeros(2, fingerprint.side, fingerprint.side, 3, dtype=torch.uint8)
+    example = torch.zeros(2, *fingerprint.input_shape, dtype=torch.uint8)
     for noisy in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(noisy).setLevel(logging.ERROR)
     try:

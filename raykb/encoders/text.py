@@ -32,7 +32,14 @@ def _encode(fingerprint: Fingerprint, texts: tuple[str, ...]) -> np.ndarray:
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = models.load_checked(fingerprint).whole.to(device).eval()
-    tokens = open_clip.get_tokenizer(fingerprint.architecture.partition(":")[2])(list(texts))
+    try:
+        tokenizer = open_clip.get_tokenizer(fingerprint.architecture.partition(":")[2])
+    except (ImportError, OSError) as error:
+        raise RaykbError(
+            f"The zero-shot vote can't load the tokenizer of {fingerprint.name}: {error}\n"
+            "Install or download what it lacks, or use the ridge or majority vote."
+        ) from None
+    tokens = tokenizer(list(texts))
     with torch.inference_mode():
         batches = [model.encode_text(each.to(device), normalize=True) for each in tokens.split(64)]
     return torch.cat(batches).float().cpu().numpy()

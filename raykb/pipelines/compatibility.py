@@ -28,7 +28,8 @@ def for_adding(
         )
     if fit and fit != fingerprint.fit and fingerprint.name != NONE:
         raise RaykbError(
-            f"The bank's images are made square by {fingerprint.fit}. Leave out --fit."
+            f"The bank's images are made square by {fingerprint.fit}. "
+            "Leave out --fit, or switch with: raykb reindex"
         )
     if precision and precision != fingerprint.precision and fingerprint.name != NONE:
         raise RaykbError(
@@ -59,7 +60,25 @@ def _for_new_bank(
         return replace(described, precision=precision or described.precision)
     if files and not name:
         raise _unnamed(files[0], DEFAULT)
-    return encoders.describe(name or DEFAULT, fit or "crop", precision or FLOAT)
+    return encoders.describe(name or DEFAULT, fit, precision or FLOAT)
+
+
+def for_reindexing(
+    stored: Fingerprint, name: str, precision: str | None, fit: Fit | None
+) -> Fingerprint:
+    """The fingerprint that a `reindex` switches to. A fit that a user chose goes along."""
+    kept_fit = stored.fit if stored.fit_is_chosen else None
+    described = encoders.describe(name, fit or kept_fit, precision or stored.precision)
+    if fit or stored.model_differences(described):
+        return described
+    # The same model goes on seeing the same part of each picture.
+    return replace(
+        described,
+        fit=stored.fit,
+        width=stored.width,
+        crop_pct=stored.crop_pct,
+        fill=stored.fill,
+    )
 
 
 def _unnamed(file: Archive, likely: str) -> RaykbError:
@@ -73,6 +92,9 @@ def check_vectors(file: Archive, fingerprint: Fingerprint) -> None:
     # A fast bank has a GPU's float vectors beside a CPU's int8 ones anyway.
     if file.fingerprint and file.fingerprint.precision == FLOAT:
         fingerprint = replace(fingerprint, precision=FLOAT)
+    # Scaling matters only to images of over 8 bits, so it keeps no exported file out.
+    if file.fingerprint:
+        fingerprint = replace(fingerprint, scaling=file.fingerprint.scaling)
     if file.fingerprint and (differences := fingerprint.differences(file.fingerprint)):
         raise RaykbError(
             f"{file.address} has vectors of {file.fingerprint.name}, which differs from the "

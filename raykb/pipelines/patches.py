@@ -48,7 +48,15 @@ def device() -> str:
 def decoder_for(recipe: Recipe) -> Decoder:
     side, fit = recipe.side, recipe.fit
     return Decoder(
-        Fingerprint("patches", 0, side=side, fit=fit, interpolation="bicubic", draft=_DRAFT * side)
+        Fingerprint(
+            "patches",
+            0,
+            side=side,
+            fit=fit,
+            interpolation="bicubic",
+            draft=_DRAFT * side,
+            scaling="values",
+        )
     )
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from raykb import encoders, limits, storage
+from raykb import limits, storage
 from raykb.bank import commits, switch
 from raykb.bank.commits import Command
 from raykb.bank.snapshot import Snapshot
@@ -22,6 +22,7 @@ from raykb.results import Result
 
 # Catching up must be quicker than the bank changes, and starting Ray's encoders is not.
 _CATCH_UP_HERE = 500
+_ONLY_A_VECTOR = "only a vector"
 
 
 @dataclass
@@ -46,9 +47,7 @@ def reindex(
     compatibility.check_fit(fit)
     compatibility.check_precision(precision)
     progress("Loading the encoder")
-    fingerprint = encoders.describe(
-        encoder, fit or bank.fingerprint.fit, precision or bank.fingerprint.precision
-    )
+    fingerprint = compatibility.for_reindexing(bank.fingerprint, encoder, precision, fit)
     bank, result = switch.drop_old_vectors(bank), Reindexed(encoder=encoder)
     while bank.fingerprint != fingerprint:
         mark = commits.purge_mark(bank.address)
@@ -118,9 +117,8 @@ class _Run:
                 yield sample.id, row, place
             else:
                 uri = sample.locations[0].uri
-                lost.append(
-                    {"id": sample.id, "uri": uri, "reason": failed.get(uri, "only a vector")}
-                )
+                reason = failed.get(uri) or next(iter(failed.values()), _ONLY_A_VECTOR)
+                lost.append({"id": sample.id, "uri": uri, "reason": reason})
 
     def _usable(self, records: Iterable[Record], total: int) -> Iterator[Record]:
         for done, record in enumerate(records, 1):
@@ -132,7 +130,18 @@ class _Run:
                 yield record
 
     def _drop(self, bank: Snapshot, lost: list[dict[str, str]], allowed: bool) -> None:
-        if len(lost) == bank.count():
+        absent = originals.MISSING, originals.CHANGED, _ONLY_A_VECTOR
+        rejected = [each for each in lost if each["reason"] not in absent]
+        is_all = len(lost) == bank.count()
+        if rejected and (is_all or not allowed):
+            dropping = "" if is_all else ", or go on without them: --drop-missing"
+            raise MissingOriginalsError(
+                f"{len(lost):,} samples can't be encoded, so the bank keeps its encoder. "
+                f"One is {rejected[0]['uri']}: {rejected[0]['reason']}.\n"
+                f"Choose another encoder{dropping}.",
+                lost,
+            )
+        if is_all:
             raise MissingOriginalsError(
                 "No sample's original can be found, so the bank keeps its encoder. "
                 "Put the images back where they were, or add them from where they are now.",

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 from PIL import ImageOps
 
-from raykb import encoders, ids, images, limits
+from raykb import encoders, ids, images, limits, vectors
 from raykb.encoders import Fingerprint
 from raykb.errors import UnusableError
 from raykb.records import Record
@@ -43,7 +43,12 @@ class Decoder:
         if ids.among(record.id, self.known):
             return record
         try:
-            picture = images.decode(data, self.fingerprint.draft, self.most_pixels)
+            picture = images.decode(
+                data,
+                draft=self.fingerprint.draft,
+                most_pixels=self.most_pixels,
+                scaling=self.fingerprint.scaling,
+            )
         except UnusableError as error:
             record.error = str(error)
             return record
@@ -56,7 +61,7 @@ class Decoder:
 
 
 class Embedder:
-    """Pixels to vectors. The model loads when the first pixels come."""
+    """Pixels to a vector, or to an error. The model loads when the first pixels come."""
 
     def __init__(self, fingerprint: Fingerprint, threads: int | None = None) -> None:
         self.fingerprint = fingerprint
@@ -70,7 +75,12 @@ class Embedder:
     def __call__(self, records: list[Record]) -> list[Record]:
         waiting = [(each, each.pixels) for each in records if each.pixels is not None]
         if waiting:
-            vectors = self.encoder()(np.stack([pixels for _, pixels in waiting]))
-            for (record, _), vector in zip(waiting, vectors, strict=True):
-                record.pixels, record.vector = None, vector
+            encoded = self.encoder()(np.stack([pixels for _, pixels in waiting]))
+            for (record, _), vector in zip(waiting, encoded, strict=True):
+                record.pixels = None
+                if vectors.has_direction(vector):
+                    record.vector = vector
+                else:
+                    record.error = f"the encoder's vector for it {vectors.NO_DIRECTION}"
+                    record.thumbnail = record.data = None
         return records

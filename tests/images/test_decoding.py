@@ -1,10 +1,13 @@
 import io
+import re
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from raykb import images
 from raykb.errors import UnusableError
@@ -93,3 +96,78 @@ def test_a_callers_pixel_limit_counts_what_is_held_in_memory():
     for data in (saved(photo, "PNG")[:100], saved(photo, "JPEG", progressive=True)):
         with pytest.raises(UnusableError, match="over the limit of 1 megapixels"):
             images.decode(data, 200, most_pixels=10**6)
+
+
+def test_a_picture_that_is_too_long_is_refused():
+    with pytest.raises(UnusableError, match="1,000,000 pixels a side"):
+        images.decode(saved(Image.new("1", (1, 1_000_001)), "PNG"))
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_strips_join_into_the_upright_picture(format, orientation):
+    noise = np.random.default_rng(0).integers(0, 256, (520, 500, 4), np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    options = {"lossless": True, "method": 0, "quality": 0, "compress_level": 0, "exif": exif}
+    data = saved(Image.fromarray(noise), format, **options if format != "TIFF" else {"exif": exif})
+    whole = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
+    expected = Image.alpha_composite(Image.new("RGBA", whole.size, "white"), whole).convert("RGB")
+    assert np.array_equal(read(data), expected)
+
+
+MEASURE = """
+import sys
+from raykb import images
+
+def peak():
+    return 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+
+before = peak()
+picture = images.decode(sys.stdin.buffer.read(), draft=336)
+print(peak() - before, *picture.size, *picture.getpixel((0, 0)))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(("mode", "bytes_a_pixel"), [("P", 2.5), ("RGBA", 5.5)])
+def test_a_huge_png_is_in_memory_only_once(mode, bytes_a_pixel):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    options = {"transparency": 0} if mode == "P" else {}
+    data = saved(Image.new(mode, (8000, 6000)), "PNG", exif=exif, compress_level=1, **options)
+    output = subprocess.check_output([sys.executable, "-c", MEASURE], input=data)
+    grown, width, height, *corner = map(int, output.split())
+    assert grown < bytes_a_pixel * 8000 * 6000
+    assert (round(height / width, 2), corner) == (1.33, [255, 255, 255])
+
+
+JPEG_KINDS = [
+    ("RGB", {}),
+    ("L", {}),
+    ("CMYK", {}),
+    ("RGB", {"progressive": True}),
+    ("RGB", {"restart_marker_rows": 1}),
+]
+
+
+def noisy_jpeg(mode, options):
+    noise = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
+    return saved(Image.fromarray(noise).convert(mode), "JPEG", **options)
+
+
+@pytest.mark.parametrize(("mode", "options"), JPEG_KINDS)
+@pytest.mark.parametrize("missing", [1, 2])
+@pytest.mark.parametrize("draft", [0, 6])
+def test_a_jpeg_that_lacks_only_its_end_marker_is_whole(mode, options, missing, draft):
+    data = noisy_jpeg(mode, options)
+    assert np.array_equal(images.decode(data[:-missing], draft), images.decode(data, draft))
+
+
+@pytest.mark.parametrize(("mode", "options"), JPEG_KINDS)
+def test_a_jpeg_that_lacks_any_data_is_rejected(mode, options):
+    data = noisy_jpeg(mode, options)
+    before_markers = [found.start() for found in re.finditer(b"\xff[\xc4\xd0-\xd7\xda]", data)]
+    for length in {*before_markers, *range(1, len(data) - 2, 37), len(data) - 3} - {0}:
+        with pytest.raises(UnusableError):
+            images.decode(data[:length], draft=6)
