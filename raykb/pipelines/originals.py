@@ -73,11 +73,9 @@ def _from_files(wanted: _Wanted) -> Iterator[Record]:
 def _from_archive(address: str, wanted: _Wanted) -> Iterator[Record]:
     left, file = dict(wanted), storage.find(address)
     try:
-        for archive in sources.listing(file, sources.Reading(labelled=False)) if file else ():
-            for piece in getattr(archive, "pieces", ()):
-                for record in piece():
-                    if uri := left.pop(id_ := ids.of(record.data or b""), None):
-                        yield Record(Location("", uri), id_, record.data)
+        for data in sources.every_image(file) if file else ():
+            if uri := left.pop(id_ := ids.of(data), None):
+                yield Record(Location("", uri), id_, data)
     except StorageError:
         raise
     except RaykbError:
