@@ -1,10 +1,11 @@
-"""One reading of the AWS settings, for both S3 clients: Arrow's for sources, Lance's for banks."""
+"""One reading of the AWS settings, for the S3 clients of Arrow, Lance and botocore."""
 
 import configparser
 import functools
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from pyarrow import fs
 
@@ -38,9 +39,12 @@ def _aws_region(bucket: str) -> str:
     return str(fs.resolve_s3_region(bucket))
 
 
+def _account() -> tuple[str | None, ...]:
+    return tuple(os.environ.get(name) for name in ("AWS_PROFILE", *_SECRETS))
+
+
 def filesystem(bucket: str) -> fs.S3FileSystem:
-    account = tuple(os.environ.get(name) for name in ("AWS_PROFILE", *_SECRETS))
-    return _filesystem(_endpoint(), _region(bucket), account)
+    return _filesystem(_endpoint(), _region(bucket), _account())
 
 
 @functools.lru_cache(maxsize=8)
@@ -52,6 +56,18 @@ def _filesystem(endpoint: str | None, region: str, _account: object) -> fs.S3Fil
         request_timeout=60,
         allow_delayed_open=True,  # A small file is one PUT, which is safe to repeat.
     )
+
+
+def raw_client(bucket: str) -> Any:
+    """botocore's client, which sends a key exactly as it is."""
+    return _raw_client(_endpoint(), _region(bucket), _account())
+
+
+@functools.lru_cache(maxsize=8)
+def _raw_client(endpoint: str | None, region: str, _account: object) -> Any:
+    from botocore.session import Session
+
+    return Session().create_client("s3", region_name=region, endpoint_url=endpoint)
 
 
 def lance_options(bucket: str) -> dict[str, str]:

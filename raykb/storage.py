@@ -1,6 +1,7 @@
 """Files by address: an absolute local path or s3://bucket/key."""
 
 import contextlib
+import errno
 import json
 import os
 import posixpath
@@ -17,7 +18,7 @@ from typing import NamedTuple, TypeVar
 import pyarrow as pa
 from pyarrow import fs
 
-from raykb import s3
+from raykb import s3, s3_raw
 from raykb.errors import RaykbError, StorageError
 
 T = TypeVar("T")
@@ -26,7 +27,9 @@ PATIENCE_SECONDS = 60.0
 _LASTING = re.compile(
     "ACCESS_DENIED|AccessDenied|403 Forbidden|INVALID_ACCESS_KEY|SIGNATURE_DOES|NO_SUCH_BUCKET"
     "|NoSuchBucket|not found|Not found|does not exist|Failed to get AWS credentials"
+    r"|NoSuchKey|InvalidAccessKeyId|SignatureDoesNotMatch|\(40[34]\)|Unable to locate credentials"
 )
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # What macOS, Windows, Linux and network drives keep among a person's files.
 _SYSTEM_NAMES = frozenset(
     "__macosx|network trash folder|temporary items|icon\r|$recycle.bin|system volume information"
@@ -74,7 +77,11 @@ def resolve(given: str | os.PathLike[str], folder: str = "") -> str:
             "Download the files first, for example with img2dataset, and name the copies."
         )
     if is_s3(folder) and not os.path.isabs(address):
-        return "s3://" + posixpath.normpath(f"{folder.removeprefix('s3://')}/{address}")
+        # The folder's own key stays as it is, since a//b and a/b are different keys.
+        inside = posixpath.normpath(address).split("/")
+        for _ in range(inside.count("..")):
+            folder = posixpath.dirname(folder)
+        return "/".join([folder, *(name for name in inside if name not in (".", ".."))])
     return os.path.abspath(os.path.join(folder, os.path.expanduser(address)))
 
 
@@ -140,8 +147,8 @@ def find(address: str) -> Entry | None:
         if not is_s3(address):
             return _local_entry(address)
         filesystem, path = _locate(address)
-        info = filesystem.get_file_info(path)
-        return None if info.type == fs.FileType.NotFound else _s3_entry(info)
+        info = s3_raw.find(path) if s3_raw.is_needed(path) else filesystem.get_file_info(path)
+        return _s3_entry(info) if info and info.type != fs.FileType.NotFound else None
 
     return patiently(address, look)
 
@@ -154,7 +161,12 @@ def children(folder: str) -> list[Entry]:
             paths = (os.path.join(folder, name) for name in os.listdir(folder))
             return [entry for path in paths if (entry := _local_child(path))]
         filesystem, path = _locate(folder)
-        return [_s3_entry(info) for info in filesystem.get_file_info(fs.FileSelector(path))]
+        if not s3_raw.is_needed(path):
+            found = filesystem.get_file_info(fs.FileSelector(path))
+            # Arrow shows the keys that go on with a second slash as the folder within itself.
+            if all(info.path.rstrip("/") != path for info in found):
+                return list(map(_s3_entry, found))
+        return list(map(_s3_entry, s3_raw.children(path)))
 
     visible = (entry for entry in patiently(folder, look) if not is_hidden(entry.name))
     return sorted(visible, key=lambda entry: entry.address + "/" * entry.is_folder)
@@ -167,7 +179,7 @@ def is_hidden(name: str) -> bool:
 
 def read(address: str) -> bytes:
     def fetch() -> bytes:
-        with _open(address) as file:
+        with contextlib.closing(_open(address)) as file:
             return bytes(file.read())
 
     return patiently(address, fetch)
@@ -182,8 +194,10 @@ def read_text(address: str) -> str:
         raise RaykbError(f"{address}, line {line}: not UTF-8. Save it as UTF-8.") from None
 
 
-def _open(address: str) -> pa.NativeFile:
+def _open(address: str) -> pa.NativeFile | s3_raw.File:
     filesystem, path = _locate(address)
+    if is_s3(address) and s3_raw.is_needed(path):
+        return s3_raw.File(path)
     return filesystem.open_input_file(path)
 
 
@@ -224,7 +238,7 @@ class Reader:
     def __init__(self, address: str) -> None:
         self._address = address
         self._file = patiently(address, lambda: _open(address))
-        self._size = int(self._file.size())
+        self._size = int(patiently(address, self._file.size))
         self._position = 0
 
     def read(self, count: int = -1) -> bytes:
@@ -248,11 +262,32 @@ class Reader:
 
 
 def check_lasting(address: str) -> None:
+    """Refuses a place where a file can't be written, or would not stay."""
+    if is_s3(address) and s3_raw.is_needed(address.removeprefix("s3://")):
+        raise RaykbError(f"raykb writes no key with //. Use single slashes in {address}")
     if "/runtime_resources/working_dir_files/" in address:
         raise RaykbError(
             f"{os.path.basename(address)} would be written to the Ray job's working folder, which "
             "no other node sees and which goes with the job. Use s3:// or a shared disk."
         )
+
+
+@contextlib.contextmanager
+def writing_to(place: str) -> Iterator[None]:
+    """Says which place it was, if the disk or a quota is full."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise StorageError(
+            f"Can't write {place}: {os.strerror(error.errno)}. Make room there, and try again."
+        ) from None
+
+
+def scratch_place(address: str) -> str:
+    """For `writing_to`: where `replacing` needs the room."""
+    return f"{address} by way of {tempfile.gettempdir()}" if is_s3(address) else address
 
 
 @contextlib.contextmanager
@@ -278,5 +313,6 @@ def replacing(address: str) -> Iterator[Path]:
         raise RaykbError(f"{address} is a folder. Name the file to write.")
     with patiently(address, make_scratch) as folder:
         scratch = Path(folder) / os.path.basename(address)
-        yield scratch
+        with writing_to(scratch_place(address)):
+            yield scratch
         patiently(address, publish)
