@@ -17,6 +17,10 @@ class StorageError(RaykbError):
     """A file or object store failed, and kept failing."""
 
 
+class DamagedError(StorageError):
+    """A file of a bank is missing, cut short or overwritten."""
+
+
 class UnavailableError(RaykbError):
     """The server can't answer now, but the same request may succeed later."""
 

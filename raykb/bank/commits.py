@@ -14,7 +14,7 @@ import pyarrow as pa
 from lance.commit import CommitConflictError
 
 from raykb import storage
-from raykb.bank import schema
+from raykb.bank import addresses, schema
 from raykb.bank.snapshot import Snapshot, patiently, storage_options
 from raykb.errors import RaykbError
 
@@ -51,6 +51,7 @@ def _is_ours(entry: storage.Entry) -> bool:
 
 def create(address: str, columns: pa.Schema) -> Snapshot:
     """An empty bank, or the one that another writer made first."""
+    columns = columns.with_metadata(columns.metadata | {addresses.EXACT_KEY: b"true"})
 
     def attempt() -> Snapshot:
         if not storage.is_s3(address):
@@ -59,7 +60,7 @@ def create(address: str, columns: pa.Schema) -> Snapshot:
             # With no retries Lance makes version 1 or fails. `write_dataset(mode="create")`
             # can lose a race and then overwrite the winner.
             lance.LanceDataset.commit(
-                address,
+                addresses.for_lance(address),
                 lance.LanceOperation.Overwrite(columns, []),
                 read_version=0,
                 max_retries=0,
@@ -112,12 +113,12 @@ def commit(base: Snapshot, command: Command, operation: Any) -> Snapshot | None:
 def files_in_use(bank: Snapshot, since: int = 0) -> set[str]:
     """The addresses of all files that a version needs, from that one up to the very latest."""
     tracked = bank.io(lambda: bank.latest().unshared().tracked_files(min_version=since).read_all())
-    return {f"{bank.address}/{path}" for path in tracked["path"].unique().to_pylist()}
+    return {f"{bank.root}/{path}" for path in tracked["path"].unique().to_pylist()}
 
 
 def discard(base: Snapshot, fragments: Iterable[lance.FragmentMetadata]) -> None:
     """Deletes the files of fragments that lost their race."""
-    files = {f"{base.address}/data/{file.path}" for each in fragments for file in each.files}
+    files = {f"{base.root}/data/{file.path}" for each in fragments for file in each.files}
     # A commit whose reply was lost, and which was sent again, loses the race against itself.
     storage.delete_files(files - files_in_use(base, base.version))
 

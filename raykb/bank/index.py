@@ -3,6 +3,7 @@
 import functools
 import json
 import posixpath
+import zipfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ import lance
 import numpy as np
 
 from raykb import storage, vectors
-from raykb.bank import schema
+from raykb.bank import damage, schema
 from raykb.bank.snapshot import ROW, Snapshot, file_of
 from raykb.search.corpus import Effort
 
@@ -73,7 +74,11 @@ class Index:
 
     @property
     def quantiser(self) -> "Quantiser":
-        return _quantiser(self._address(_QUANTISER))
+        address = self._address(_QUANTISER)
+        try:
+            return _quantiser(address)
+        except (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError):
+            raise damage.in_index(self.bank, address) from None
 
     def store(self, fragments: Sequence[lance.FragmentMetadata], codes: np.ndarray) -> None:
         """For new fragments and the codes of all their rows, before they are committed."""
@@ -106,7 +111,10 @@ class Index:
     def read(self, data_file: str, rows: np.ndarray) -> np.ndarray:
         """The codes of some ascending rows of a fragment, reading only their range."""
         size, offsets = self.quantiser.code_size, (rows & 0xFFFFFFFF).astype(int)
-        reader = storage.Reader(self._address(f"{data_file}.codes"))
+        address = self._address(f"{data_file}.codes")
+        if not (file := storage.find(address)) or file.size < (offsets[-1] + 1) * size:
+            raise damage.in_index(self.bank, address)
+        reader = storage.Reader(address)
         reader.seek(int(offsets[0]) * size)
         data = reader.read(int(offsets[-1] + 1 - offsets[0]) * size)
         reader.close()
@@ -117,6 +125,8 @@ class Index:
 def _quantiser(address: str) -> "Quantiser":
     from raykb.search.quantiser import Quantiser
 
+    if not storage.find(address):
+        raise FileNotFoundError(address)
     return Quantiser.from_bytes(storage.read(address))
 
 

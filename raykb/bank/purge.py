@@ -24,7 +24,7 @@ from raykb.errors import RaykbError, StorageError
 from raykb.progress import Progress, silent
 from raykb.results import Result
 
-_FOLDERS = ("data", "_deletions", "_transactions", index.FOLDER)
+_FOLDERS = ("data", "_deletions", "_transactions")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
@@ -107,8 +107,8 @@ def _without_dead_rows(bank: Snapshot, progress: Progress) -> Snapshot:
 
 def _stagings(bank: Snapshot) -> list[Snapshot]:
     """The vectors of unfinished reindexes, which may be abandoned or still running."""
-    folder = f"{bank.address}/{STAGING}"
-    entries = storage.children(folder) if storage.find(folder) else []
+    folders = filter(storage.find, {f"{bank.address}/{STAGING}", f"{bank.root}/{STAGING}"})
+    entries = [entry for folder in folders for entry in storage.children(folder)]
     return [staged for entry in entries if (staged := Snapshot.find(entry.address))]
 
 
@@ -133,9 +133,10 @@ def _without_strangers(staged: Snapshot, bank: Snapshot) -> Snapshot:
 
 def _fence(dataset: Snapshot, bank: str) -> tuple[Snapshot, list[str]]:
     """A new version, and the files that can be in use only if it or an earlier one says so."""
-    files = [f for folder in _FOLDERS for f in storage.files_under(f"{dataset.address}/{folder}")]
+    folders = [f"{dataset.address}/{index.FOLDER}", *(f"{dataset.root}/{n}" for n in _FOLDERS)]
+    files = [file for folder in folders for file in storage.files_under(folder)]
     # A manifest has another name until it is committed, and its description may name a class.
-    manifests = storage.files_under(f"{dataset.address}/_versions")
+    manifests = storage.files_under(f"{dataset.root}/_versions")
     files += [file for file in manifests if not file.endswith((".manifest", ".json"))]
     marked = {bank, dataset.address}
     for address in marked:
@@ -150,6 +151,10 @@ def _fence(dataset: Snapshot, bank: str) -> tuple[Snapshot, list[str]]:
 def _sweep(fence: Snapshot, files: list[str], before: int | None) -> None:
     """Drops the untagged versions before that one, or else before the fence, and their files."""
     first = before or fence.version
+    if storage.is_s3(fence.root):
+        # Lance spares all versions from this hint on, and only updates it on a disk. A bank that
+        # was copied from one has brought it along.
+        storage.delete_files([f"{fence.root}/_versions/latest_version_hint.json"])
     expire = functools.partial(fence.unshared().expire_versions, error_if_tagged_old_versions=False)
     fence.io(lambda: expire(before_version=first))
     if {n for n in versions.numbers(fence) if n < first} - set(versions.tags(fence).values()):

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raykb import s3, storage
-from raykb.bank import schema
+from raykb.bank import addresses, damage, schema
 from raykb.encoders.fingerprint import FINGERPRINT_KEY, Fingerprint
-from raykb.errors import RaykbError
+from raykb.errors import RaykbError, StorageError
 
 T = TypeVar("T")
 
@@ -25,13 +25,21 @@ def storage_options(address: str) -> dict[str, str]:
     return s3.lance_options(storage.bucket(address)) if storage.is_s3(address) else {}
 
 
-def patiently(address: str, action: Callable[[], T]) -> T:
-    """As `storage.patiently`, for Lance, which raises some I/O errors as other types."""
+def patiently(
+    address: str, action: Callable[[], T], explain: Callable[[str], None] = lambda message: None
+) -> T:
+    """As `storage.patiently`, for Lance, which raises some I/O errors as other types.
+
+    `explain` gets a message that points to a damaged file, and may raise a clearer error.
+    """
 
     def attempt() -> T:
         try:
             return action()
-        except (ValueError, RuntimeError) as error:
+        except (OSError, ValueError, RuntimeError) as error:
+            if damage.SIGNS.search(str(error)):
+                explain(str(error))
+                raise StorageError(f"Can't use {address}: {storage.describe(error)}") from None
             if "LanceError(IO)" not in str(error) and "Generic S3 error" not in str(error):
                 raise
             raise OSError(error) from None
@@ -39,14 +47,34 @@ def patiently(address: str, action: Callable[[], T]) -> T:
     return storage.patiently(address, attempt)
 
 
+def _dataset_at(address: str) -> lance.LanceDataset | None:
+    uri = addresses.for_lance(address)
+
+    def attempt() -> lance.LanceDataset | None:
+        try:
+            options = storage_options(address)
+            # Lance would otherwise fill a gigabyte with the page tables of files it has read.
+            return lance.dataset(uri, storage_options=options, metadata_cache_size_bytes=2**26)
+        except ValueError as error:
+            if "was not found" in str(error):
+                return None
+            raise
+
+    if not storage.is_s3(address) and not os.path.isdir(address):
+        return None
+    return patiently(address, attempt, functools.partial(damage.check_manifest, address))
+
+
 class Snapshot:
-    def __init__(self, address: str, dataset: lance.LanceDataset) -> None:
+    def __init__(self, address: str, dataset: lance.LanceDataset, root: str) -> None:
+        """`root` holds Lance's own files. It is the address, except for a split bank."""
         stored_format = (dataset.schema.metadata or {}).get(schema.FORMAT_KEY)
         if stored_format is None:
             raise RaykbError(f"{address} is a Lance dataset, but not a bank. Choose another path.")
         if int(stored_format) > schema.FORMAT:
             raise RaykbError(f"{address} was written by a newer raykb. Upgrade raykb to open it.")
         self.address = address
+        self.root = root
         self.dataset = dataset
         self.version: int = dataset.version
         self.vector: pa.Field = dataset.schema.field(-1)
@@ -55,22 +83,25 @@ class Snapshot:
 
     @classmethod
     def find(cls, address: str) -> "Snapshot | None":
-        def attempt() -> lance.LanceDataset | None:
-            try:
-                options = storage_options(address)
-                # Lance would otherwise fill a gigabyte with the page tables of files it has read.
-                return lance.dataset(
-                    address, storage_options=options, metadata_cache_size_bytes=2**26
-                )
-            except ValueError as error:
-                if "was not found" in str(error):
-                    return None
-                raise
+        if (dataset := _dataset_at(address)) is not None:
+            return cls(address, dataset, address)
+        return cls._find_split(address)
 
-        if not storage.is_s3(address) and not os.path.isdir(address):
+    @classmethod
+    def _find_split(cls, address: str) -> "Snapshot | None":
+        """A bank on S3 whose Lance files raykb 0.1 put at another address than the rest."""
+        root = addresses.read_as_url(address)
+        if root is None or (dataset := _dataset_at(root)) is None:
             return None
-        dataset = patiently(address, attempt)
-        return None if dataset is None else cls(address, dataset)
+        metadata = dataset.schema.metadata or {}
+        if schema.FORMAT_KEY not in metadata or addresses.EXACT_KEY in metadata:
+            return None
+        if storage.find(f"{address}/_index") or storage.find(f"{address}/_purged"):
+            return cls(address, dataset, root)
+        raise RaykbError(
+            f"raykb 0.1 stored a bank named {address} at {root}, and there is a bank there. "
+            f"If you mean that one, call it {root}. Name a new one without #, ? or %."
+        )
 
     @classmethod
     def open(cls, address: str) -> "Snapshot":
@@ -89,7 +120,7 @@ class Snapshot:
         return self.followed_by(self.io(lambda: self.dataset.checkout_version(version)))
 
     def followed_by(self, dataset: lance.LanceDataset) -> "Snapshot":
-        other = Snapshot(self.address, dataset)
+        other = Snapshot(self.address, dataset, self.root)
         other._settings_in = dict(self._settings_in)
         return other
 
@@ -101,7 +132,7 @@ class Snapshot:
         return copy.copy(self.dataset)
 
     def io(self, action: Callable[[], T]) -> T:
-        return patiently(self.address, action)
+        return patiently(self.address, action, functools.partial(damage.explain, self))
 
     @functools.cached_property
     def fragments(self) -> list[lance.LanceFragment]:

@@ -1,5 +1,6 @@
 """A bank's past: listing, naming and restoring its versions."""
 
+import contextlib
 import datetime
 import re
 from collections.abc import Iterator
@@ -10,11 +11,11 @@ import lance
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raykb.bank import commits
+from raykb.bank import commits, damage
 from raykb.bank.commits import Command
 from raykb.bank.schema import FACTS
 from raykb.bank.snapshot import ROW, Snapshot
-from raykb.errors import NotFoundError, RaykbError, StorageError
+from raykb.errors import DamagedError, NotFoundError, RaykbError, StorageError
 from raykb.results import Result
 
 Version = int | str  # A number, or a tag.
@@ -137,12 +138,19 @@ def untag(bank: Snapshot, name: str) -> None:
 
 
 def count_differing(one: Snapshot, other: Snapshot) -> int:
-    """The samples that only one of two versions has, or that they label differently."""
+    """The samples that only one of two versions has, or that they label differently.
+
+    What is damaged in `other` counts as absent, since restoring `one` is the way back from that.
+    """
+    damage.check_files(one)
 
     def labels(bank: Snapshot, beside: Snapshot) -> pa.Table:
         shared = {repr(each.metadata) for each in beside.fragments}
         own = (each for each in bank.fragments if repr(each.metadata) not in shared)
-        tables = [bank.read(each, ["id", "label"]).drop_columns(ROW) for each in own]
+        tables = []
+        for fragment in own:
+            with contextlib.suppress(DamagedError) if bank is other else contextlib.nullcontext():
+                tables.append(bank.read(fragment, ["id", "label"]).drop_columns(ROW))
         return pa.concat_tables(tables or [FACTS.empty_table().select(["id", "label"])])
 
     both = labels(one, other).join(
