@@ -1,4 +1,4 @@
-"""Keys with //. SeaweedFS can't hold them, so these tests have a small read-only S3 of their own."""
+"""Keys with //. SeaweedFS can't hold them, so these tests have a read-only S3 of their own."""
 
 import http.server
 import os
