@@ -20,8 +20,10 @@ def file_name(path: str) -> str:
 
 
 def folded(name: str) -> str:
-    """Equal for names that Windows or macOS takes for the same."""
-    return unicodedata.normalize("NFC", name.strip().lower())
+    """Equal for names that Windows or macOS takes for the same, or a spreadsheet: 007 and 7.0."""
+    name = unicodedata.normalize("NFC", name.strip().lower())
+    number = re.fullmatch(r"([0-9]+)(\.0+)?", name)
+    return (number[1].lstrip("0") or "0") if number else name
 
 
 def short_names(entry: storage.Entry) -> list[str]:

@@ -84,3 +84,8 @@ def test_a_manifest_that_lost_all_its_files_is_pruned(bank, add, tmp_path):
     add(*given)
     (tmp_path / "a.png").unlink()
     assert bank.add(*given, prune=True, yes=True).pruned == 1
+
+
+def test_ids_that_a_spreadsheet_took_for_numbers_find_their_files(add, tmp_path):
+    put(tmp_path / "0007.png", RED), put(tmp_path / "12.png", BLUE)
+    assert add(put(tmp_path / "m.csv", "id,label\n7,red\n12.0,blue\n")) == RIGHT
