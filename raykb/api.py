@@ -12,7 +12,7 @@ import numpy as np
 from raykb import limits, storage
 from raykb import sources as source_kinds
 from raykb import vectors as vector_math
-from raykb.analysis import outputs, plots, sheet
+from raykb.analysis import output_kinds, outputs, overwriting, plots, sheet
 from raykb.analysis.audit import BALLOT, Audited, Auditor, gather
 from raykb.analysis.evaluation import Evaluation, Scoring
 from raykb.analysis.report import reporting
@@ -89,6 +89,7 @@ class Bank:
         commit_every: float = COMMIT_SECONDS,
     ) -> Tally:
         """Stores the sources' labelled images, creating the bank if it is new. Safe to repeat."""
+        _refuse_empty(encoder=encoder, precision=precision, fit=fit)
         reading = Reading(
             label=label,
             label_depth=label_depth,
@@ -138,18 +139,23 @@ class Bank:
 
         Queries are paths to images or sources, image bytes, PIL images, or an array of vectors.
         """
+        _refuse_empty(vote=vote, class_names=class_names, prompts=prompts)
         voting = Voting(
             Ballot.of(vote, k, evidence), Wording.read(class_names, prompts), shards, exact=exact
         )
         bank = self._open(at)
         given = queries if isinstance(queries, np.ndarray) else as_list(queries)
+        if out is not None:
+            out = overwriting.check(out, output_kinds.ANSWERS, inputs=given, bank=bank)
+        if report is not None:
+            report = overwriting.check(report, output_kinds.REPORT, inputs=given, bank=bank)
         reading = Reading(
             labelled=False, path_column=path_column, images=storage.resolve_optional(images)
         )
         listed = Queries.of(given, reading, bank.fingerprint)
         with contextlib.ExitStack() as stack:
-            write = stack.enter_context(outputs.writing(listed.spare(out))) if out else None
-            page = stack.enter_context(reporting(storage.resolve(report), bank)) if report else None
+            write = stack.enter_context(outputs.writing(out)) if out else None
+            page = stack.enter_context(reporting(report, bank)) if report else None
             job = classifying(bank, listed, voting, bool(page), self._engines, self._progress)
             for outcome in stack.enter_context(job)[1]:
                 if write:
@@ -179,12 +185,28 @@ class Bank:
         images: PathLike | None = None,
     ) -> Evaluation:
         """Scores the bank on a labelled source, or each of its samples on the others."""
+        _refuse_empty(vote=vote, class_names=class_names, prompts=prompts, group_by=group_by)
+        _refuse_empty(label_separator=label_separator)
         voting = Voting(
             Ballot.of(vote, k), Wording.read(class_names, prompts), shards, group_by, exact
         )
         bank = self._open(at)
-        if not source:
+        given = [] if source is None else as_list(source)
+        if report is not None:
+            report = overwriting.check(report, output_kinds.REPORT, inputs=given, bank=bank)
+        if source is None:
+            _refuse_given(
+                "is for a source of test images. Name one, or drop the option.",
+                label=label,
+                label_depth=label_depth,
+                label_separator=label_separator,
+                path_column=path_column,
+                label_column=label_column,
+                images=images,
+            )
             queries = Queries.of_samples(bank, group_by, bool(report))
+        elif not given:
+            raise RaykbError("The list of sources is empty. To score the bank's own, pass none.")
         elif group_by:
             raise RaykbError(
                 "--group-by is for leaving out the bank's own samples. Drop the source."
@@ -200,9 +222,9 @@ class Bank:
                 command=f"raykb eval {self._name}",
                 several=True,
             )
-            queries = Queries.of(as_list(source), reading, bank.fingerprint)
+            queries = Queries.of(given, reading, bank.fingerprint)
         with contextlib.ExitStack() as stack:
-            page = stack.enter_context(reporting(storage.resolve(report), bank)) if report else None
+            page = stack.enter_context(reporting(report, bank)) if report else None
             job = classifying(bank, queries, voting, bool(page), self._engines, self._progress)
             classifier, outcomes = stack.enter_context(job)
             sizes, named = classifier.voter.moments.counts, classifier.voter.classes
@@ -241,7 +263,8 @@ class Bank:
 
     def export(self, file: PathLike, *, at: Version | None = None) -> dict[str, Any]:
         """Writes ids, uris, labels, meta and vectors to a Parquet file."""
-        bank, address = self._open(at), storage.resolve(file)
+        bank = self._open(at)
+        address = overwriting.check(file, output_kinds.EXPORT, bank=bank)
         return {"version": bank.version, "samples": export(bank, address), "file": address}
 
     def relabel(
@@ -277,11 +300,13 @@ class Bank:
         """Finds the labels that the other samples speak against. `out` is a CSV for `review`."""
         limits.check_positive(shards=shards)
         bank = self._open(at)
+        if out is not None:
+            out = overwriting.check(out, output_kinds.AUDIT, bank=bank)
+            self._check_reviewed(out)
         samples = Queries.of_samples(bank, None, thumbnails=False)
         with contextlib.ExitStack() as stack:
             if out:
-                self._check_spare(address := storage.resolve(out))
-                file = stack.enter_context(storage.replacing(address))
+                file = stack.enter_context(storage.replacing(out))
             job = judging(bank, samples, shards, exact, False, self._engines, self._progress)
             corpus, run = stack.enter_context(job)
             audited = gather(run(Auditor(Voter.of(corpus, BALLOT)), "Auditing"), bank, all)
@@ -289,19 +314,22 @@ class Bank:
                 sheet.write(file, audited.findings)
         return audited
 
-    def _check_spare(self, file: str) -> None:
-        if storage.suffix(file) != ".csv":
-            raise RaykbError(f"audit writes CSV, so {file} should end in .csv.")
-        if storage.find(file):
-            try:
-                waiting = self.review(file, dry_run=True).changed
-            except RaykbError:
-                waiting = 1
-            if waiting:
-                raise RaykbError(
-                    f"{file} has decisions that were not applied, or is no audit. "
-                    "Apply them with raykb review, or name another file."
-                )
+    def _check_reviewed(self, file: str) -> None:
+        """An earlier audit may hold a person's work."""
+        if not (existing := storage.find(file)) or not existing.size:
+            return
+        try:
+            decisions = sheet.read(file, self.info()["labels"])
+            tried = self._editor.review(decisions, dry_run=True)
+            # If all would be skipped, they are likely about another bank.
+            is_waiting = bool(tried.changed) or 0 < len(decisions) == len(tried.skipped)
+        except RaykbError:
+            is_waiting = True
+        if is_waiting:
+            raise RaykbError(
+                f"{file} has decisions that were not applied. "
+                "Apply them with raykb review, or name another file."
+            )
 
     def review(self, file: PathLike, *, dry_run: bool = False) -> Edited:
         """Applies the decisions in an audit's CSV as one version. `skipped` names the outdated."""
@@ -318,6 +346,8 @@ class Bank:
         self, name: str, version: Version | None = None, *, delete: bool = False
     ) -> dict[str, Any]:
         """Names a version, the latest by default. A name that is in use moves."""
+        if delete and version is not None:
+            raise RaykbError("--delete drops the tag wherever it is. Leave out the version.")
         bank = self._open(name if delete else version)
         (versions.untag if delete else versions.tag)(bank, name)
         return {"tag": name, "version": bank.version}
@@ -334,12 +364,14 @@ class Bank:
         return purge(self._open(), yes, keep, dry_run, self._progress)
 
     def index(
-        self, *, recall: float = indexing.RECALL, shards: int | None = None, drop: bool = False
+        self, *, recall: float | None = None, shards: int | None = None, drop: bool = False
     ) -> indexing.Indexed:
-        """Builds the approximate index, tuned to find that share of the true neighbors."""
+        """Builds the approximate index, tuned to find that share of the true neighbors (0.97)."""
         limits.check_positive(shards=shards)
         if drop:
+            _refuse_given("is for building an index, not for --drop.", recall=recall, shards=shards)
             return indexing.drop(self._open())
+        recall = indexing.RECALL if recall is None else recall
         return indexing.index(self._open(), recall, shards, self._engines, self._progress)
 
     def reindex(
@@ -352,6 +384,7 @@ class Bank:
         commit_every: float = COMMIT_SECONDS,
     ) -> Reindexed:
         """Encodes every original with another encoder, then switches in one commit. Resumes."""
+        _refuse_empty(encoder=encoder, precision=precision, fit=fit)
         bank = self._open()
         return reindex(
             bank, encoder, precision, fit, drop_missing, commit_every, self._engines, self._progress
@@ -373,13 +406,29 @@ class Bank:
         from raykb.serving.server import serve
         from raykb.serving.settings import Settings
 
-        log = storage.resolve(log_answers) if log_answers else None
-        settings = Settings(self._open(at).address, shards, replicas, encoders, at, log)
+        bank, log = self._open(at), storage.resolve_optional(log_answers)
+        if log and not storage.is_s3(log):  # On S3 each write makes a new file.
+            file = os.path.join(log, "answers.jsonl") if os.path.isdir(log) else log
+            overwriting.check(file, output_kinds.LOG, bank=bank)
+        settings = Settings(bank.address, shards, replicas, encoders, at, log)
         self._progress("Starting the server")
         serve(settings, host, port, self._engines.ray_address, on_ready)
 
     def _open(self, at: Version | None = None) -> Snapshot:
         return versions.find(Snapshot.open(self.address), at)
+
+
+def _refuse_given(reason: str, **options: object) -> None:
+    """For options that would have no effect."""
+    for name, value in options.items():
+        if value is not None:
+            raise RaykbError(f"--{name.replace('_', '-')} {reason}")
+
+
+def _refuse_empty(**options: object) -> None:
+    """An empty value, as from a shell variable that is not set, would pass for none."""
+    empty = {name: value for name, value in options.items() if value == ""}
+    _refuse_given("is empty. Give it a value, or drop it.", **empty)
 
 
 def _selection(

@@ -1,5 +1,10 @@
 """The errors that a user can act on. Each message names the cause and the way out."""
 
+import errno
+import os
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # A full disk or quota, or a limit on size.
+
 
 class RaykbError(Exception):
     """A mistake in a command, its input or its surroundings."""
@@ -31,3 +36,8 @@ class MissingOriginalsError(RaykbError):
     def __init__(self, message: str, missing: list[dict[str, str]]) -> None:
         super().__init__(message)
         self.missing = missing
+
+
+def no_room(place: str, error: OSError) -> StorageError:
+    cause = os.strerror(error.errno or errno.ENOSPC)
+    return StorageError(f"Can't write {place}: {cause}. Make room there, and try again.")

@@ -2,13 +2,16 @@
 
 import contextlib
 import dataclasses
+import io
 import itertools
 import shlex
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from PIL import Image
+
 from raykb import storage
-from raykb.analysis import heat_map, outputs
+from raykb.analysis import heat_map, output_kinds, outputs, overwriting
 from raykb.analysis.evaluation import Evaluation, Scoring
 from raykb.api import PathLike
 from raykb.errors import NotFoundError, RaykbError, UnusableError
@@ -22,6 +25,25 @@ from raykb.progress import Progress, silent
 from raykb.records import clean_label
 from raykb.sources import Reading
 from raykb.vote.answer import Answer, Failure
+
+
+def _is_model(address: str) -> bool:
+    try:
+        PatchModel(address)._load()
+    except RaykbError:
+        return False
+    return True
+
+
+def _is_heat_map(address: str) -> bool:
+    try:
+        return heat_map.is_one(Image.open(io.BytesIO(overwriting.first_bytes(address, 2**12))))
+    except (OSError, Image.DecompressionBombError):
+        return False
+
+
+_MODEL = overwriting.OutputKind("patch model", (), _is_model)
+_HEAT_MAP = overwriting.OutputKind("drawing of explain", (".png",), _is_heat_map)
 
 
 class PatchModel:
@@ -54,11 +76,8 @@ class PatchModel:
     ) -> patches.Fitted:
         """Writes the model, in place of an earlier one. `settings` are the command's options."""
         recipe = Recipe(**settings)
-        if storage.find(self.address):
-            try:
-                self._load()
-            except RaykbError as error:
-                raise RaykbError(f"{error}\nName another file, or delete that one.") from None
+        given = as_list(source)
+        overwriting.check(self.address, _MODEL, inputs=given)
         reading = Reading(
             label_depth=label_depth,
             path_column=path_column,
@@ -66,7 +85,7 @@ class PatchModel:
             images=storage.resolve_optional(images),
             command="raykb patches fit",
         )
-        queries = Queries.of(as_list(source), reading, None)
+        queries = Queries.of(given, reading, None)
         return patches.fit(self.address, queries, recipe, self._engines, self._progress)
 
     def classify(self, queries: Query | Iterable[Query], **options: Any) -> list[Answer | Failure]:
@@ -82,12 +101,14 @@ class PatchModel:
         images: PathLike | None = None,
     ) -> Iterator[Answer | Failure]:
         """Answers one at a time. Queries are paths to images or sources, bytes or PIL images."""
-        model = self._load()
+        model, given = self._load(), as_list(queries)
+        if out is not None:
+            out = overwriting.check(out, output_kinds.ANSWERS, inputs=given)
         reading = Reading(
             labelled=False, path_column=path_column, images=storage.resolve_optional(images)
         )
-        listed = Queries.of(as_list(queries), reading, None)
-        writing = outputs.writing(listed.spare(out)) if out else contextlib.nullcontext()
+        listed = Queries.of(given, reading, None)
+        writing = outputs.writing(out) if out else contextlib.nullcontext()
         with writing as write:
             for outcome in patches.classify(model, listed, self._engines, self._progress):
                 if write:
@@ -132,19 +153,18 @@ class PatchModel:
             some = ", ".join(list(model.classes)[:20])
             raise NotFoundError(f"The model has no class {label!r}. It has {some}.")
         listed = Queries.of([image], Reading(labelled=False), None)
-        drawing = listed.spare(out) if out else ""
-        if drawing and storage.suffix(drawing) != ".png":
-            raise RaykbError(f"explain draws a PNG, so {out} should end in .png.")
         records = (record for piece in listed.work.pieces() for record in piece())
         record, *others = itertools.islice(records, 2)
         if others:
             raise RaykbError(f"explain takes one image. Name one, such as {record.location.uri}.")
+        if out is not None:
+            out = overwriting.check(out, _HEAT_MAP, inputs=[image, record.location.uri])
         data, record = record.data, patches.decoder_for(model.recipe)(record)
         if data is None or record.pixels is None:
             raise UnusableError(f"Can't explain {record.location.uri}: {record.error}")
         explanation = model.explain(record.pixels, label)
-        if drawing:
-            with storage.replacing(drawing) as file:
+        if out:
+            with storage.replacing(out) as file:
                 heat_map.draw(decode(data, heat_map.SIDE), model, explanation, file)
         return explanation
 

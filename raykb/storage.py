@@ -1,7 +1,6 @@
 """Files by address: an absolute local path or s3://bucket/key."""
 
 import contextlib
-import errno
 import json
 import os
 import posixpath
@@ -19,7 +18,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from raykb import s3, s3_raw
-from raykb.errors import RaykbError, StorageError
+from raykb.errors import NO_ROOM, RaykbError, StorageError, no_room
 
 T = TypeVar("T")
 
@@ -29,7 +28,6 @@ _LASTING = re.compile(
     "|NoSuchBucket|not found|Not found|does not exist|Failed to get AWS credentials"
     r"|NoSuchKey|InvalidAccessKeyId|SignatureDoesNotMatch|\(40[34]\)|Unable to locate credentials"
 )
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # What macOS, Windows, Linux and network drives keep among a person's files.
 _SYSTEM_NAMES = frozenset(
     "__macosx|network trash folder|temporary items|icon\r|$recycle.bin|system volume information"
@@ -278,11 +276,9 @@ def writing_to(place: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in _NO_ROOM:
+        if error.errno not in NO_ROOM:
             raise
-        raise StorageError(
-            f"Can't write {place}: {os.strerror(error.errno)}. Make room there, and try again."
-        ) from None
+        raise no_room(place, error) from None
 
 
 def scratch_place(address: str) -> str:

@@ -11,7 +11,13 @@ from raykb import images
 from raykb.patches.model import Explanation, Model
 
 SIDE = 512
+_INCHES, _DPI = (11.5, 4), 110
 _STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9}
+
+
+def is_one(picture: Image.Image) -> bool:
+    has_our_size = picture.size == tuple(round(_DPI * inches) for inches in _INCHES)
+    return has_our_size and picture.info.get("Software", "").startswith("Matplotlib")
 
 
 def draw(picture: Image.Image, model: Model, explanation: Explanation, file: Path) -> None:
@@ -21,7 +27,7 @@ def draw(picture: Image.Image, model: Model, explanation: Explanation, file: Pat
     shown, evidence = images.square(picture, SIDE, model.recipe.fit), explanation.evidence
     label = "".join(filter(str.isprintable, explanation.label))[:60]
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
-        figure = Figure((11.5, 4), 110, layout="constrained")
+        figure = Figure(_INCHES, _DPI, layout="constrained")
         left, right = figure.subfigures(1, 2, width_ratios=(2.15, 1))
         plain, heated = left.subplots(1, 2)
         left.suptitle(

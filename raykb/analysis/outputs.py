@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raykb import storage
-from raykb.errors import RaykbError
 from raykb.records import meta_text
 
 Write = Callable[[dict[str, Any]], object]
@@ -31,15 +30,23 @@ _SCHEMA = pa.schema(
         "error": _TEXT,
     }
 )
+COLUMNS: list[str] = _SCHEMA.names
 
 
 @contextlib.contextmanager
 def writing(address: str) -> Iterator[Write]:
     """Takes answers as dictionaries. The file appears when all have been written."""
-    formats = {".parquet": _parquet, ".csv": _csv, ".jsonl": _json_lines}
-    if (open_format := formats.get(storage.suffix(address))) is None:
-        raise RaykbError(f"Can't tell the format of {address}. End it in {', '.join(formats)}.")
-    with storage.replacing(address) as path, open_format(path) as write:
+    open_format = {".parquet": _parquet, ".csv": _csv, ".jsonl": _json_lines}
+    place = storage.scratch_place(address)
+
+    def write(answer: dict[str, Any]) -> None:
+        with storage.writing_to(place):  # Here, or a report that is open too would get the blame.
+            write_row(answer)
+
+    with (
+        storage.replacing(address) as path,
+        open_format[storage.suffix(address)](path) as write_row,
+    ):
         yield write
 
 
@@ -88,5 +95,5 @@ def _csv(path: Path) -> Iterator[Write]:
     # Excel reads UTF-8 only after a byte order mark.
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(_SCHEMA.names)
-        yield lambda answer: writer.writerow(as_cell(answer.get(name)) for name in _SCHEMA.names)
+        writer.writerow(COLUMNS)
+        yield lambda answer: writer.writerow(as_cell(answer.get(name)) for name in COLUMNS)

@@ -10,11 +10,11 @@ from typing import Any
 import jinja2
 from PIL import Image
 
-from raykb import images, storage
+from raykb import storage
+from raykb.analysis import output_kinds, overwriting
 from raykb.analysis.evaluation import Evaluation
 from raykb.analysis.plots import Plots
 from raykb.bank.snapshot import ROW, Snapshot
-from raykb.errors import RaykbError
 from raykb.pipelines.answering import Outcome
 from raykb.vote.answer import Answer
 
@@ -67,13 +67,11 @@ class Report:
 
 
 def check_name(address: str) -> None:
-    if storage.suffix(address) not in (".html", ".htm"):
-        raise RaykbError(f"A report is a web page, so {address} should end in .html.")
+    overwriting.check(address, output_kinds.CURVES)
 
 
 @contextlib.contextmanager
 def reporting(address: str, bank: Snapshot) -> Iterator[Report]:
-    check_name(address)
     with storage.replacing(address) as path:
         yield (report := Report(bank))
         path.write_text(report.render(), encoding="utf-8")
@@ -95,10 +93,7 @@ def _picture(bank: Snapshot, thumbnail: bytes | None) -> dict[str, Any] | None:
     if not thumbnail:
         return None
     width, height = Image.open(io.BytesIO(thumbnail)).size
-    encoder = bank.fingerprint
-    left, top, right, bottom = images.encoded_box(
-        width, height, encoder.side, encoder.fit, encoder.zoom
-    )
+    left, top, right, bottom = bank.fingerprint.frame.box((width, height))
     cropped = (right - left) * (bottom - top) < 0.98 * width * height
     return {
         "data": thumbnail,

@@ -40,6 +40,15 @@ def write(path: Path, findings: Iterable[Finding]) -> None:
             writer.writerow(map(as_cell, (*texts, each.score, flagged, "", twins, key)))
 
 
+def is_one(address: str) -> bool:
+    """True for an audit, also once a spreadsheet has saved it."""
+    try:
+        header, _ = tables.separated(address, storage.read_text(address), _fitness)
+    except RaykbError:
+        return False
+    return {"id", "suggested", "decision"} <= set(map(plain, header))
+
+
 def read(address: str, labels: Collection[str]) -> list[Decision]:
     """`labels` are the bank's. One row that can't be understood stops them all."""
     if storage.suffix(address) in (".xlsx", ".xls", ".ods", ".numbers"):

@@ -6,13 +6,16 @@ import pyarrow.parquet as pq
 from raykb import storage
 from raykb.bank.snapshot import Snapshot, shown
 from raykb.encoders.fingerprint import FINGERPRINT_KEY
-from raykb.errors import RaykbError
+
+_TEXTS = ("id", "uri", "label", "meta")
+
+
+def is_export(schema: pa.Schema) -> bool:
+    return schema.names == [*_TEXTS, "vector"] and FINGERPRINT_KEY in (schema.metadata or {})
 
 
 def export(snapshot: Snapshot, address: str) -> int:
-    if storage.suffix(address) != ".parquet":
-        raise RaykbError(f"export writes Parquet, so {address} should end in .parquet.")
-    texts = [(name, pa.string()) for name in ("id", "uri", "label", "meta")]
+    texts = [(name, pa.string()) for name in _TEXTS]
     schema = pa.schema(
         [*texts, ("vector", snapshot.vector.type)],
         metadata={FINGERPRINT_KEY: snapshot.fingerprint.to_json()},

@@ -9,7 +9,8 @@ from typing import cast
 import typer
 
 from raykb.cli import building, measuring, mending, patches, querying, versions
-from raykb.errors import RaykbError
+from raykb.cli.command import StrictCommand
+from raykb.errors import NO_ROOM, RaykbError, no_room
 
 
 def _application() -> typer.Typer:
@@ -44,12 +45,12 @@ for command in (
     building.reindex,
     querying.serve,
 ):
-    app.command()(command)
+    app.command(cls=StrictCommand)(command)
 app.add_typer(
     group := _application(), name="patches", help="Classify by patches, with no pretrained model."
 )
 for subcommand in (patches.fit, patches.eval, patches.classify, patches.explain):
-    group.command()(subcommand)
+    group.command(cls=StrictCommand)(subcommand)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -58,7 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def run_alone(command: Callable[..., None]) -> None:
     """For a job that is no command of `raykb`."""
-    (alone := _application()).command()(command)
+    (alone := _application()).command(cls=StrictCommand)(command)
     _run(alone)
 
 
@@ -68,6 +69,15 @@ def _run(application: Callable[[], object]) -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")
     try:
-        application()
+        try:
+            application()
+        finally:
+            sys.stdout.flush()
     except RaykbError as error:
         sys.exit(str(error))
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        # What is left in the buffer would fail again when Python exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(str(no_room(error.filename or "the output or a temporary file", error)))

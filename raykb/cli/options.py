@@ -13,8 +13,10 @@ Address = Annotated[
     str | None, Option(metavar="HOST:PORT", help="A Ray cluster to join, like RAY_ADDRESS.")
 ]
 Label = Annotated[str | None, Option(help="Give every image this label.")]
-LabelDepth = Annotated[int | None, Option(help="Make labels of only the first N folder levels.")]
-PathColumn = Annotated[str | None, Option(help="A table's column of image paths.")]
+LabelDepth = Annotated[
+    int | None, Option(help="Keep only the first N levels of each label, as in a/b/c.")
+]
+PathColumn = Annotated[str | None, Option(help="A table's column of images or their paths.")]
 LabelColumn = Annotated[str | None, Option(help="A table's column of labels.")]
 Images = Annotated[
     str | None,
@@ -53,7 +55,10 @@ Report = Annotated[
 ]
 Fit = Annotated[
     str | None,
-    Option(metavar="crop|pad|squash", help="How images become square; crop for a new bank."),
+    Option(
+        metavar="crop|pad|squash",
+        help="How images get the encoder's shape; by default as its weights were published.",
+    ),
 ]
 CommitEvery = Annotated[
     float, Option(metavar="SECONDS", help="The most work that a killed run can lose.")

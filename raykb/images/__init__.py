@@ -1,7 +1,7 @@
 """Bytes to the upright RGB picture that a person sees, and that picture to an encoder's input."""
 
 from raykb.images.decoding import SUFFIXES, decode
-from raykb.images.framing import WHITE, Box, Fit, Frame, encoded_box, square, thumbnail
+from raykb.images.framing import WHITE, Box, Fit, Frame, square, thumbnail
 from raykb.images.levels import Scaling
 
 __all__ = [
@@ -12,7 +12,6 @@ __all__ = [
     "Frame",
     "Scaling",
     "decode",
-    "encoded_box",
     "square",
     "thumbnail",
 ]

@@ -65,10 +65,6 @@ def _centre(length: int, resized: int, kept: int) -> tuple[float, float]:
     return start * length / resized, (start + kept) * length / resized
 
 
-def encoded_box(width: int, height: int, side: int, fit: Fit, zoom: float = 1.0) -> Box:
-    return Frame((side, side), fit, zoom=zoom if fit == "crop" else 1.0).box((width, height))
-
-
 def square(picture: Image.Image, side: int, fit: Fit) -> np.ndarray:
     """Pixels as uint8 [side, side, 3]."""
     return Frame((side, side), fit).pixels(picture)

@@ -58,25 +58,25 @@ class Queries:
         ):
             if not encoder:
                 raise RaykbError("A patch model takes paths, image bytes and PIL images.")
+            sources.check_options([], reading)
             matrix = vectors.as_queries(given, encoder.dimension)
             queries.work.add_pieces(memory.vector_pieces(matrix), len(matrix))
             queries.vectors = len(matrix)
             return queries
+        entries = sources.locate(e for e in given if isinstance(e, str | os.PathLike))
+        sources.check_options(entries, reading)
+        located = iter(entries)
         for number, query in enumerate(given):
             if isinstance(query, bytes | Image.Image):
                 queries.work.add_pieces([memory.image_piece(query, number)], 1)
             else:
-                queries._list(query, reading, encoder)
+                queries._list(next(located), reading, encoder)
         return queries
 
-    def _list(
-        self, path: str | os.PathLike[str], reading: Reading, encoder: Fingerprint | None
-    ) -> None:
-        [source] = sources.locate([path])
+    def _list(self, source: storage.Entry, reading: Reading, encoder: Fingerprint | None) -> None:
         before = self.work.count
         listed = sources.listing(source, reading)
-        is_manifest = not source.is_folder and reading.several
-        for item in _merged(listed) if is_manifest else listed:
+        for item in _merged(listed) if reading.several else listed:
             if isinstance(item, Archive):
                 if item.dimension is not None:
                     if not encoder:
@@ -91,12 +91,6 @@ class Queries:
                     self.paths.setdefault(source.address, item.location.uri)
         if self.work.count == before:
             raise RaykbError(f"Found no image in {source.address}.")
-
-    def spare(self, out: str | os.PathLike[str]) -> str:
-        """The address of an output file, which must not be one of the sources."""
-        if (address := storage.resolve(out)) in self.paths:
-            raise RaykbError(f"--out would overwrite the source {out}. Name another file.")
-        return address
 
     @classmethod
     def of_samples(cls, bank: Snapshot, group_by: str | None, thumbnails: bool) -> "Queries":

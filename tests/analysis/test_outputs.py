@@ -35,10 +35,11 @@ def test_a_label_is_no_formula_in_a_spreadsheet(bank, photos, tiny, tmp_path):
 
 
 def test_a_failed_job_leaves_an_earlier_file_alone(filled, tmp_path):
-    out = put(tmp_path / "out.jsonl", "earlier")
-    with pytest.raises(RaykbError, match="--shards"):
-        filled.classify(picture(), out=out, shards=0)
-    assert out.read_text() == "earlier"
+    filled.classify(picture(), out=(out := tmp_path / "out.jsonl"))
+    earlier = out.read_text()
+    with pytest.raises(RaykbError, match="needs a CLIP encoder"):
+        filled.classify(picture("blue"), out=out, vote="zero-shot")
+    assert out.read_text() == earlier
 
 
 def test_answers_never_overwrite_their_source(filled, photos):

@@ -1,0 +1,52 @@
+"""How to know an earlier output, by what raykb has always written at its start."""
+
+import codecs
+import json
+import re
+
+from raykb import storage
+from raykb.analysis import outputs, sheet
+from raykb.analysis.overwriting import OutputKind, first_bytes, parquet_schema
+from raykb.bank.export import is_export
+
+_LONGEST_LINE = 2**24  # An answer may list 1,000 neighbors with their meta.
+
+
+def _first_line(address: str) -> bytes:
+    start = first_bytes(address, _LONGEST_LINE).removeprefix(codecs.BOM_UTF8)
+    return start.partition(b"\n")[0].strip()
+
+
+def _first_fields(address: str) -> set[str]:
+    """Of a JSON Lines file. Empty for any other."""
+    try:
+        row = json.loads(_first_line(address))
+    except ValueError:
+        return set()
+    return set(row) if isinstance(row, dict) else set()
+
+
+def _is_answers(address: str) -> bool:
+    """A file in which a person has added a column of their own is no longer just that."""
+    if storage.suffix(address) == ".parquet":
+        fields = set(parquet_schema(address).names)
+    elif storage.suffix(address) == ".csv":
+        fields = set(_first_line(address).decode(errors="replace").split(","))
+    elif (fields := _first_fields(address)) == {"uri", "error"}:
+        return True
+    return {"uri", "label", "unknown", "neighbors"} <= fields <= set(outputs.COLUMNS)
+
+
+def _page(name: str, title: str) -> OutputKind:
+    pattern = re.compile(f"<title>{title} · raykb</title>".encode(), re.DOTALL)
+    return OutputKind(
+        name, (".html", ".htm"), lambda address: bool(pattern.search(first_bytes(address, 2**13)))
+    )
+
+
+ANSWERS = OutputKind("file of answers", (".parquet", ".csv", ".jsonl"), _is_answers)
+EXPORT = OutputKind("export", (".parquet",), lambda address: is_export(parquet_schema(address)))
+AUDIT = OutputKind("audit", (".csv",), sheet.is_one)
+LOG = OutputKind("log of answers", (), lambda address: "query_id" in _first_fields(address))
+REPORT = _page("report", "Answers from .*")
+CURVES = _page("report of continual", "Continual learning")

@@ -1,0 +1,119 @@
+"""The rule for each file that a user has raykb write: it replaces only its own earlier output."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from raykb import storage
+from raykb.bank.snapshot import Snapshot
+from raykb.errors import RaykbError
+from raykb.sources.walking import is_image, walk
+
+
+@dataclass(frozen=True)
+class OutputKind:
+    name: str  # As in "the file is no earlier …".
+    suffixes: tuple[str, ...]  # Empty if any will do.
+    recognises: Callable[[str], bool]  # Gets the address of a file that is not empty.
+
+
+def check(
+    given: str | os.PathLike[str],
+    kind: OutputKind,
+    *,
+    inputs: Iterable[object] = (),
+    bank: Snapshot | None = None,
+) -> str:
+    """The address of an output, if writing there loses nothing.
+
+    `inputs` are what the job reads, of which only paths matter. `bank` is the one that it uses.
+    """
+    address = storage.resolve(given)
+    if kind.suffixes and storage.suffix(address) not in kind.suffixes:
+        raise RaykbError(
+            f"Can't tell the format of {address}. It should end in {' or '.join(kind.suffixes)}."
+        )
+    storage.check_lasting(address)
+    _check_outside_banks(address)
+    if not (existing := storage.find(address)):
+        return address
+    if existing.is_folder:
+        raise RaykbError(f"{address} is a folder. Name the file to write.")
+
+    paths = {storage.resolve(each) for each in inputs if isinstance(each, str | os.PathLike)}
+    for whose, sources in (("", paths), (" of the bank", _sources_of(bank) if bank else ())):
+        if source := next((each for each in sources if _reads(each, address)), None):
+            raise RaykbError(
+                f"Writing {address} would overwrite the source {source}{whose}. Name another file."
+            )
+    if existing.size and not kind.recognises(address):
+        raise RaykbError(
+            f"{address} exists, and is no earlier {kind.name}. Name another file, or delete it."
+        )
+    return address
+
+
+def first_bytes(address: str, count: int) -> bytes:
+    with contextlib.closing(storage.Reader(address)) as file:
+        return file.read(count)
+
+
+def parquet_schema(address: str) -> pa.Schema:
+    """An empty one if the file is no Parquet."""
+    with contextlib.closing(storage.Reader(address)) as file:
+        try:
+            return pq.read_schema(file)
+        except (pa.ArrowException, OSError):
+            return pa.schema([])
+
+
+def _check_outside_banks(address: str) -> None:
+    """A file in a bank might take the place of one of its own, and would escape its purges."""
+    folder = address if storage.is_s3(address) else os.path.realpath(address)
+    while (folder := folder.rpartition("/")[0]) not in ("", "s3:/"):
+        if _is_bank(folder):
+            raise RaykbError(f"{address} is inside the bank {folder}. Name a place beside it.")
+
+
+def _is_bank(folder: str) -> bool:
+    try:
+        return bool(storage.find(f"{folder}/_versions") and Snapshot.find(folder))
+    except RaykbError:  # Such as a prefix above those that the credentials may look at.
+        return False
+
+
+def _sources_of(bank: Snapshot) -> Iterator[str]:
+    """Also those that were added after this version."""
+    latest = bank.latest()
+    for version in [bank] if latest is bank else [bank, latest]:
+        for table in version.scan(["locations"], notes=True):
+            locations = table["locations"].combine_chunks().flatten()
+            yield from locations.field("source").unique().to_pylist()
+
+
+def _reads(source: str, file: str) -> bool:
+    """True if the source is that file, or a folder of shards of which it is one."""
+    if _is_same(source, file):
+        return True
+    if storage.suffix(file) != ".parquet":
+        return False
+    if storage.is_s3(source):
+        holds_it = file.rpartition("/")[0].rstrip("/") == source
+    else:
+        holds_it = os.path.isdir(source) and any(
+            _is_same(os.path.join(source, name), file)
+            for name in storage.patiently(source, lambda: os.listdir(source))
+            if storage.suffix(name) == ".parquet"
+        )
+    return holds_it and not any(is_image(each) for each, _ in walk(source))
+
+
+def _is_same(one: str, other: str) -> bool:
+    """On a disk, links and other spellings of a path lead to one file."""
+    if storage.is_s3(one) or storage.is_s3(other):
+        return one == other
+    return os.path.exists(one) and os.path.samefile(one, other)
