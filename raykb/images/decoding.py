@@ -119,9 +119,9 @@ class _Reader:
 
     def _as_rgb(self, image: Image.Image) -> Image.Image:
         shrink = bool(self.draft) and shrink_factor(*image.size) > 1
-        if image.mode == "RGB" and not image.has_transparency_data and not shrink:
-            return image
         convert = self._converter(image)
+        if convert is _on_white and not image.has_transparency_data and not shrink:
+            return image if image.mode == "RGB" else image.convert("RGB")
         return assemble(*image.size, lambda strip: convert(image.crop(strip)), shrink=shrink)
 
     def _converter(self, image: Image.Image) -> Callable[[Image.Image], Image.Image]:
