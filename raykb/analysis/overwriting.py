@@ -38,8 +38,9 @@ def check(
             f"Can't tell the format of {address}. It should end in {' or '.join(kind.suffixes)}."
         )
     storage.check_lasting(address)
+    existing = storage.find(address)
     _check_outside_banks(address)
-    if not (existing := storage.find(address)):
+    if not existing:
         return address
     if existing.is_folder:
         raise RaykbError(f"{address} is a folder. Name the file to write.")

@@ -2,6 +2,7 @@ import asyncio
 import json
 
 import numpy as np
+import pytest
 
 import raykb
 from raykb import storage
@@ -29,6 +30,22 @@ def test_edits_tags_an_index_and_a_purge(s3, tmp_path):
     assert old and old.isdisjoint(storage.files_under(bank.address))
     found = raykb.Bank(bank.address).search(vectors[:2], 5)
     assert ("v0" in found.uris, found.labels[1, 0]) == (False, "other")
+
+
+def test_an_output_replaces_only_an_earlier_one_that_is_no_source(s3, tmp_path):
+    bank, copy = raykb.Bank("s3://raykb/exported"), raykb.Bank("s3://raykb/imported")
+    bank.add(vector_file(tmp_path / "v.parquet", *clusters(2)), encoder="none")
+    for _ in range(2):
+        bank.export(file := "s3://raykb/shards/a.parquet")
+    copy.add("s3://raykb/shards/")
+    for write, message in (
+        (lambda: copy.export(file), "the source"),
+        (lambda: bank.classify("s3://raykb/shards", out=file), "the source"),
+        (lambda: bank.classify(np.ones((1, 24)), out=file), "no earlier file of answers"),
+        (lambda: bank.export(f"{copy.address}/data/a.parquet"), "inside the bank"),
+    ):
+        with pytest.raises(raykb.RaykbError, match=message):
+            write()
 
 
 def test_answers_are_logged_to_a_folder(s3):
