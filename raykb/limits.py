@@ -4,14 +4,21 @@ from raykb.errors import RaykbError, UnusableError
 
 FILE_BYTES = 200_000_000
 PIXELS = 250_000_000
-REQUEST_BYTES = 200_000_000
-REQUEST_QUERIES = 256
 K = 1000
 LABEL_LENGTH = 1000  # Of one that is typed.
 PAGE = 1000
 PATCH_IMAGE_SIDE, PATCH_SIDE, PATCH_ENTRIES = 1024, 32, 100_000
 # An add fails when it rejects more than both of these.
 REJECTED_FILES, REJECTED_SHARE = 100, 0.05
+
+# Of one HTTP request. What all of them may hold together is in serving/load.py.
+FORM_BYTES, QUERY_JSON_BYTES, EDIT_JSON_BYTES = 200_000_000, 32_000_000, 1_000_000
+JSON_VALUES, JSON_MARKS = 1_500_000, 100_000  # The marks open a list or object, or quote a text.
+REQUEST_IMAGES, REQUEST_VECTORS, REQUEST_NEIGHBORS = 256, 4096, 256_000
+META_LENGTH = 4000
+STALL_SECONDS, BODY_SECONDS, WORK_SECONDS = 20, 300, 600
+# Of one image that is sent to a server. The seconds are processor time.
+DECODE_PIXELS, DECODE_BYTES, DECODE_SECONDS = 65_000_000, 1_000_000_000, 20
 
 
 def check_file_size(size: int) -> None:

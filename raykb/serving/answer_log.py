@@ -16,7 +16,7 @@ from raykb.vote.answer import Answer, Failure
 from raykb.vote.ballot import Ballot
 
 _UPLOAD_SECONDS = 10
-_MOST_WAITING = 2**16  # Lines.
+_MOST_WAITING = 200_000_000  # Characters.
 
 
 class AnswerLog:
@@ -25,6 +25,7 @@ class AnswerLog:
     def __init__(self, address: str) -> None:
         self._address = address
         self._lines: list[str] = []
+        self._waiting = 0  # Their characters.
         self._writing = asyncio.Lock()
         if storage.is_s3(address):
             self._uploading = asyncio.create_task(self._upload())
@@ -35,23 +36,26 @@ class AnswerLog:
         """Raises if the answers can't be kept, so that none is given without a trace."""
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
         asked = {"time": now, "vote": ballot.vote, "k": ballot.k}
-        lines = [
+        unwritten = (
             json.dumps(asked | {"query_id": query.id or None} | answer.to_dict()) + "\n"
             for query, answer in zip(queries, answers, strict=True)
-        ]
+        )
+        lines = await asyncio.to_thread(list, unwritten)
         if not storage.is_s3(self._address):
             async with self._writing:
                 await asyncio.to_thread(_write, self._address, lines)
-        elif len(self._lines) > _MOST_WAITING:
+        elif self._waiting > _MOST_WAITING:
             raise StorageError(f"Can't keep answers in {self._address}.")
         else:
             self._lines += lines
+            self._waiting += sum(map(len, lines))
 
     async def flush(self) -> None:
         async with self._writing:
             if lines := self._lines.copy():
                 await asyncio.to_thread(_write, self._address, lines)
                 del self._lines[: len(lines)]
+                self._waiting -= sum(map(len, lines))
 
     async def _upload(self) -> None:
         while True:

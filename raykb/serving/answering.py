@@ -1,13 +1,15 @@
 """Gathers the queries of many requests into one pass over the encoder and the shards."""
 
 import asyncio
+import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from ray import serve
+from starlette.exceptions import HTTPException
 
 from raykb import limits, vectors
 from raykb.encoders import text
@@ -17,13 +19,14 @@ from raykb.pipelines.answering import Classifier
 from raykb.records import Record
 from raykb.search.neighbors import Neighbors, merge
 from raykb.serving.follower import Follower, View
+from raykb.serving.load import Load, time_limit
 from raykb.serving.metrics import Metrics
 from raykb.serving.voters import Voters
 from raykb.vote.answer import Answer, Failure
 from raykb.vote.ballot import ZERO_SHOT, Ballot
 
-_BATCH = limits.REQUEST_QUERIES
-_WAITING_IMAGES, _WAITING_VECTORS = 2 * _BATCH, 16 * _BATCH
+_BATCH = limits.REQUEST_IMAGES
+_FEW = 16  # Queries in a request that someone is probably waiting for.
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,10 @@ class Request:
     @property
     def has_images(self) -> bool:
         return self.records[0].vector is None
+
+    @property
+    def neighbors(self) -> int:
+        return len(self.records) * self.k
 
 
 @dataclass(frozen=True)
@@ -57,34 +64,36 @@ _batching = serve.batch(
 
 
 class Answering:
-    def __init__(self, follower: Follower, metrics: Metrics) -> None:
-        self._follower = follower
+    def __init__(self, follower: Follower, load: Load, metrics: Metrics) -> None:
+        self._follower, self._load = follower, load
         self._metrics = metrics
         self.voters = Voters(follower)
-        self._waiting = {True: 0, False: 0}
 
         async def run(requests: list[Request]) -> list[Any]:
-            return await self._run(requests)
+            async with time_limit():
+                return await self._run(requests)
 
-        # Vectors never wait behind the encoder, nor the index behind exact search.
-        self._queues = {kind: _batching(run) for kind in itertools.product((True, False), repeat=2)}
+        # Vectors never wait behind the encoder, the index behind exact search, or a few queries
+        # behind many.
+        self._queues = {kind: _batching(run) for kind in itertools.product((True, False), repeat=3)}
 
-    async def ask(self, request: Request) -> Reply:
-        kind, count = request.has_images, len(request.records)
-        most = _WAITING_IMAGES if kind else _WAITING_VECTORS
-        if self._waiting[kind] and self._waiting[kind] + count > most:
-            raise UnavailableError("The server is overloaded. Try again shortly.")
-        self._waiting[kind] += count
-        try:
-            if request.ballot:  # A vote's first calibration should hold up no other requests.
-                with self._follower.lease() as view:
-                    await self.voters.get(view, request.ballot)
-            reply: Reply | RaykbError = await self._queues[kind, request.exact](request)
-        finally:
-            self._waiting[kind] -= count
-        if isinstance(reply, RaykbError):
-            raise reply
-        return reply
+    @contextlib.asynccontextmanager
+    async def reply_to(self, request: Request) -> AsyncIterator[Reply]:
+        """The reply counts towards the server's load until the caller is done with it."""
+        if request.neighbors > (most := limits.REQUEST_NEIGHBORS):
+            raise HTTPException(413, f"Vectors × k is over the limit of {most:,} a request.")
+        if request.ballot:  # A vote's first calibration should hold up no batch.
+            with self._follower.lease() as view:
+                await self.voters.get(view, request.ballot)
+        # A lone query always has room: the limit on open requests bounds those.
+        count = len(request.records) if len(request.records) > 1 else 0
+        queries = self._load.images if request.has_images else self._load.vectors
+        with queries.hold(count), self._load.neighbors.hold(count * request.k):
+            queue = self._queues[request.has_images, request.exact, count <= _FEW]
+            reply: Reply | RaykbError = await queue(request)
+            if isinstance(reply, RaykbError):
+                raise reply
+            yield reply
 
     async def _run(self, requests: list[Request]) -> list[Reply | RaykbError]:
         try:

@@ -1,6 +1,7 @@
 """The audit behind the review queue. It works through the served shards, a batch at a time."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from raykb.analysis.audit import Auditor, Finding, worst_first
@@ -21,6 +22,8 @@ class Auditing:
         self._checked = 0
         self._state, self._error = "new", ""
         self._running: asyncio.Task[None] | None = None
+        # A stopped audit still ends its batch, so the next one must wait for the same thread.
+        self._thread = ThreadPoolExecutor(1)
 
     def start(self) -> None:
         if self._state != "running":
@@ -60,13 +63,15 @@ class Auditing:
     async def _check_batch(self, after: str) -> str:
         """The last id of the batch, or nothing at the end."""
         with self._follower.lease() as view:
-            probes = await asyncio.to_thread(view.voter.corpus.probes, _BATCH, after)
+            probes = await asyncio.wrap_future(
+                self._thread.submit(view.voter.corpus.probes, _BATCH, after)
+            )
             if not probes:
                 return ""
             samples = [
                 Record(Location("", p.uri, label=p.label), p.id, vector=p.vector) for p in probes
             ]
-            findings = await asyncio.to_thread(Auditor(view.voter), samples)
+            findings = await asyncio.wrap_future(self._thread.submit(Auditor(view.voter), samples))
         self._flagged += (finding for finding in findings if finding.flagged)
         self._checked += len(probes)
         return probes[-1].id

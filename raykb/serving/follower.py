@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import itertools
 import logging
 import os
@@ -62,6 +63,7 @@ class Follower:
         self._wanted = asyncio.Event()
         self._last_move = 0.0
         self._retiring: set[asyncio.Task[None]] = set()
+        self._pinging: asyncio.Task[bool] | None = None
         self.started = asyncio.create_task(self._start())
         self._following = asyncio.create_task(self._follow())
 
@@ -80,6 +82,18 @@ class Follower:
             yield view
         finally:
             self._users[view.fleet] -= 1
+
+    async def is_whole(self) -> bool:
+        """Anyone may ask, without a token, so those who ask at once share one round of pings."""
+
+        async def ping() -> bool:
+            with self.lease() as view:
+                return await view.fleet.is_whole()
+
+        if not self._pinging or self._pinging.done():
+            # In the first caller's context, Serve would cancel the pings if that caller left.
+            self._pinging = asyncio.create_task(ping(), context=contextvars.Context())
+        return await asyncio.shield(self._pinging)
 
     def giving_way(self, corpus: Corpus) -> Corpus:
         """For background work, whose steps then wait a little while the bank is changing."""

@@ -1,79 +1,112 @@
-"""What a request must pass before its body is read: the token, its size, and the load."""
+"""What a request must pass before any work is done for it: the token, its size, and the load."""
 
-from collections.abc import MutableMapping
-from typing import Any
+import asyncio
+import contextlib
+import contextvars
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 from starlette.routing import get_route_path
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from raykb import limits
+from raykb.errors import UnavailableError
+from raykb.serving.load import Quota
 from raykb.serving.metrics import Metrics
+from raykb.serving.receiving import Receiver, check_size
 from raykb.serving.settings import Tokens
 
-OPEN_REQUESTS = 128
-_OPEN_BYTES = 2 * limits.REQUEST_BYTES
-_TOO_LARGE = f"The request is over the limit of {limits.REQUEST_BYTES // 10**6} MB."
-_OVERLOADED = "The server is overloaded. Try again shortly."
-_QUERIES = ("/v1/classify", "/v1/search")  # All else that is not a GET counts as an edit.
+_QUERIES = ("/v1/classify", "/v1/search")
 MAY_EDIT = "raykb.may_edit"  # In the scope of a request that has passed.
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    408: {"Connection": "close"},
+    503: {"Retry-After": "1"},
+}
 
 
 def refusal(status: int, reason: str) -> JSONResponse:
     return JSONResponse({"error": reason}, status, _HEADERS.get(status))
 
 
+def is_edit(scope: Scope) -> bool:
+    return scope["method"] != "GET" and get_route_path(scope) not in _QUERIES
+
+
+def is_form(headers: Headers) -> bool:
+    return headers.get("content-type", "").lower().startswith("multipart/")
+
+
 class Gate:
-    def __init__(self, app: ASGIApp, tokens: Tokens, metrics: Metrics) -> None:
-        self._app, self._tokens, self._metrics = app, tokens, metrics
-        self._requests = self._bytes = 0
+    def __init__(self, app: ASGIApp, tokens: Tokens, metrics: Metrics, requests: Quota) -> None:
+        self._app, self._tokens, self._metrics, self._requests = app, tokens, metrics, requests
+        self._receiver = Receiver()
+        self._working: set[asyncio.Task[None]] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # Serve leaves an application's route prefix in the path.
-        if scope["type"] != "http" or not get_route_path(scope).startswith("/v1"):
+        if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        received = 0
+        # Serve leaves an application's route prefix in the path.
+        if not get_route_path(scope).startswith("/v1"):
+            if _is_get_with_body(scope):
+                return await refusal(400, "This route takes no body.")(scope, receive, send)
+            return await self._app(scope, receive, send)
 
-        async def receive_within_limits() -> MutableMapping[str, Any]:
-            nonlocal received
-            message = await receive()
-            received += (size := len(message.get("body", b"")))
-            self._bytes += size
-            if received > limits.REQUEST_BYTES:
-                raise HTTPException(413, _TOO_LARGE)
-            if size and self._bytes > _OPEN_BYTES:
-                raise HTTPException(503, _OVERLOADED)
-            return message
-
-        async def send_counted(message: MutableMapping[str, Any]) -> None:
+        async def send_counted(message: Message) -> None:
             if message["type"] == "http.response.start":
                 # The route's pattern, not the path, so that clients can't mint label values.
                 self._metrics.count(getattr(scope.get("route"), "path", "none"), message["status"])
             await send(message)
 
-        if refused := self._refusal(scope):
-            return await refused(scope, receive, send_counted)
-        self._requests += 1
         try:
-            with self._metrics.timing("request"):
-                await self._app(scope, receive_within_limits, send_counted)
-        finally:
-            self._requests -= 1
-            self._bytes -= received
+            with contextlib.suppress(ClientDisconnect), self._metrics.timing("request"):
+                await self._admit(scope, receive, send_counted)
+        except HTTPException as error:
+            await refusal(error.status_code, error.detail)(scope, receive, send_counted)
+        except UnavailableError as error:
+            await refusal(503, str(error))(scope, receive, send_counted)
 
-    def _refusal(self, scope: Scope) -> JSONResponse | None:
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
+        self._check_token(scope, headers)
+        most_bytes = limits.FORM_BYTES if is_form(headers) else limits.QUERY_JSON_BYTES
+        stated_bytes = int(headers.get("content-length", 0))
+        check_size(stated_bytes, most_bytes)
+        self._requests.check()
+        body = await self._receiver.read(receive, stated_bytes, most_bytes)
+
+        held = contextlib.ExitStack()
+        held.enter_context(self._requests.hold())
+        held.enter_context(self._receiver.hold(body))
+
+        async def send_unless_gone(message: Message) -> None:
+            if not waiting.cancelled():
+                await send(message)
+
+        async def work() -> None:
+            with held:
+                await self._app(scope, body.receive, send_unless_gone)
+
+        # When a client leaves, Serve cancels its request and the calls made in its context, but
+        # threads and batches go on. So the work is a task apart, and counts until it has ended.
+        self._working.add(task := asyncio.create_task(work(), context=contextvars.Context()))
+        task.add_done_callback(self._working.discard)
+        waiting = asyncio.shield(task)
+        await waiting
+
+    def _check_token(self, scope: Scope, headers: Headers) -> None:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not self._tokens.admit(token.strip()):
-            return refusal(401, "Send the server's token as: Authorization: Bearer TOKEN")
+            raise HTTPException(401, "Send the server's token as: Authorization: Bearer TOKEN")
         scope[MAY_EDIT] = self._tokens.may_edit(token.strip())
-        if not (scope[MAY_EDIT] or scope["method"] == "GET" or get_route_path(scope) in _QUERIES):
-            return refusal(403, "This token may query and view, but not edit.")
-        if int(headers.get("content-length", 0)) > limits.REQUEST_BYTES:
-            return refusal(413, _TOO_LARGE)
-        if self._requests >= OPEN_REQUESTS:
-            return refusal(503, _OVERLOADED)
-        return None
+        if is_edit(scope) and not scope[MAY_EDIT]:
+            raise HTTPException(403, "This token may query and view, but not edit.")
+
+
+def _is_get_with_body(scope: Scope) -> bool:
+    """Serve would go on collecting such a body, uncounted, until the request is answered."""
+    headers = Headers(scope=scope)
+    has_body = "transfer-encoding" in headers or int(headers.get("content-length", 0)) > 0
+    return has_body and scope["method"] == "GET"

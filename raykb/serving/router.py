@@ -12,7 +12,7 @@ from raykb.errors import RaykbError
 from raykb.serving import routes
 from raykb.serving.answer_log import AnswerLog
 from raykb.serving.follower import Follower
-from raykb.serving.gate import OPEN_REQUESTS
+from raykb.serving.load import OPEN_REQUESTS
 from raykb.serving.metrics import Metrics
 from raykb.serving.settings import Settings, Tokens, given_token
 from raykb.serving.workers import ONE_LOOP, QUIET

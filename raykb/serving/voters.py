@@ -5,17 +5,21 @@ import contextlib
 import logging
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from raykb.encoders import text
 from raykb.errors import RaykbError
 from raykb.serving.follower import Follower, View
+from raykb.serving.load import Quota
 from raykb.vote.ballot import ZERO_SHOT, Ballot
 from raykb.vote.calibration import Calibration
 from raykb.vote.voter import Voter
 from raykb.vote.zero_shot import Classes, Wording
 
-_BALLOTS_KEPT = 8
+_BALLOTS_REFRESHED = 8  # Besides the default. The others are made again when next asked for.
+_WAITING_REQUESTS = 32
+_BUSY = "Other requests are waiting for a new vote or k to be calibrated. Try again shortly."
 _MUCH = 0.02  # Of the samples.
 _LULL = 60.0  # Seconds, at most. A bank of under a million waits less.
 _LULL_A_SAMPLE = _LULL / 10**6
@@ -28,16 +32,19 @@ class Voters:
         self._follower = follower
         self._calibrations: dict[_Key, tuple[int, Calibration | None]] = {}  # With their version.
         self._classes: dict[object, Classes] = {}
-        self._calibrating = asyncio.Lock()
+        self._naming = asyncio.Lock()
+        # Any client can ask for a new k, so the default vote never waits in that line.
+        self._default_turn, self._others_turn = asyncio.Lock(), asyncio.Lock()
+        self._waiting = Quota(_WAITING_REQUESTS, _BUSY)
+        # One for each line, and one for refreshing.
+        self._threads = ThreadPoolExecutor(3)
         self._refreshing = asyncio.create_task(self._refresh())
 
     async def get(self, view: View, ballot: Ballot) -> Voter:
         """Waits only for the first calibration of a vote."""
         key = _key(view, ballot)
         if key not in self._calibrations:
-            async with self._calibrating:
-                if key not in self._calibrations:
-                    await self._calibrate(view, ballot)
+            await self._calibrate_first(view, ballot)
         self._calibrations[key] = latest = self._calibrations.pop(key)  # Now the last used.
         return replace(await self._uncalibrated(view, ballot), calibration=latest[1])
 
@@ -50,19 +57,27 @@ class Voters:
             return voter
         text.check_reads_text(view.bank.fingerprint)
         key = view.bank.fingerprint, frozenset(labels := voter.moments.counts)
-        if not (classes := self._classes.get(key)):
-            classes = await asyncio.to_thread(Wording().classes, labels, view.fleet.encode_texts)
-            self._classes = {key: classes}
+        async with self._naming:
+            if not (classes := self._classes.get(key)):
+                encode = view.fleet.encode_texts
+                classes = await asyncio.to_thread(Wording().classes, labels, encode)
+                self._classes = {key: classes}
         return replace(voter, classes=classes)
+
+    async def _calibrate_first(self, view: View, ballot: Ballot) -> None:
+        key = _key(view, ballot)
+        is_default = key == _key(view, Ballot.of())
+        with self._waiting.hold(0 if is_default else 1):
+            async with self._default_turn if is_default else self._others_turn:
+                if key not in self._calibrations:
+                    await self._calibrate(view, ballot)
 
     async def _calibrate(self, view: View, ballot: Ballot) -> None:
         voter = await self._uncalibrated(view, ballot)
         if _key(view, ballot) in self._calibrations:  # So no request is waiting for this one.
             voter = replace(voter, corpus=self._follower.giving_way(voter.corpus))
-        voter = await asyncio.to_thread(voter.calibrated)
+        voter = await asyncio.wrap_future(self._threads.submit(voter.calibrated))
         self._calibrations[_key(view, ballot)] = view.bank.version, voter.calibration
-        if len(self._calibrations) > _BALLOTS_KEPT:
-            del self._calibrations[next(iter(self._calibrations))]
 
     async def _refresh(self) -> None:
         """Soon if much has changed. A few edits barely matter, so then it waits for a lull."""
@@ -84,13 +99,19 @@ class Voters:
             await asyncio.sleep(0.25)
 
     async def _refresh_all(self, view: View) -> None:
-        served, _, _ = _key(view, Ballot.of())
-        used = [Ballot.of(vote, k) for its, vote, k in self._calibrations if its == served]
-        for ballot in (Ballot.of(), *used):
-            is_first = self.version_of(view, ballot) is None
-            async with self._calibrating if is_first else contextlib.nullcontext():
-                if self.version_of(view, ballot) != view.bank.version:
-                    await self._calibrate(view, ballot)
+        served, _, _ = default = _key(view, Ballot.of())
+        others = [key for key in self._calibrations if key[0] == served and key != default]
+        kept = [default, *others[-_BALLOTS_REFRESHED:]]
+        self._calibrations = {
+            key: (version, calibration)
+            for key, (version, calibration) in self._calibrations.items()
+            if key in kept or (key[0] == served and version == view.bank.version)
+        }
+        if default not in self._calibrations:
+            await self._calibrate_first(view, Ballot.of())
+        for _, vote, k in kept:
+            if self.version_of(view, ballot := Ballot.of(vote, k)) != view.bank.version:
+                await self._calibrate(view, ballot)
 
 
 def _key(view: View, ballot: Ballot) -> _Key:

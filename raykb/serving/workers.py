@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from ray import serve
 
+from raykb import limits
 from raykb.bank import versions
 from raykb.bank.index import effort_for
 from raykb.bank.parts import Holding, Part, bytes_in_memory
@@ -17,6 +18,7 @@ from raykb.pipelines.placement import Layout
 from raykb.pipelines.stages import Decoder, Embedder
 from raykb.records import Record
 from raykb.search.corpus import Effort
+from raykb.serving.decoding import DecodingProcess
 from raykb.serving.settings import Settings
 
 QUIET = {"log_level": "WARNING", "enable_access_log": False}
@@ -68,13 +70,14 @@ class EncoderServer:
     def __init__(self, fingerprint: Fingerprint, threads: int) -> None:
         self._embedder = Embedder(fingerprint, threads)
         self._embedder.encoder()(np.zeros((1, fingerprint.side, fingerprint.side, 3), np.uint8))
-        # One batch is decoded while another is encoded. More would only take memory.
-        self._decoding, self._encoding = asyncio.Lock(), asyncio.Lock()
+        self._decoding = DecodingProcess()
+        self._encoding = asyncio.Lock()  # More batches at once would only take memory.
 
     async def encode(self, records: list[Record], thumbnails: bool) -> list[Record]:
-        decoder = Decoder(self._embedder.fingerprint, thumbnails)
-        async with self._decoding:
-            decoded = await asyncio.to_thread(list, map(decoder, records))
+        fingerprint = self._embedder.fingerprint
+        decoder = Decoder(fingerprint, thumbnails=thumbnails, most_pixels=limits.DECODE_PIXELS)
+        # Calls take turns image by image, so a small one does not wait for all of a large one.
+        decoded = [await self._decoding.decode(decoder, record) for record in records]
         async with self._encoding:
             return await asyncio.to_thread(self._embedder, decoded)
 

@@ -9,10 +9,7 @@ import pytest
 
 from tests.makers import class_folders, picture, put, random_vectors
 from tests.processes import READ_TOKEN, TOKEN, client_for, run, wait_until
-
-
-def parts(*files):
-    return [("image", (f"{number}.png", data)) for number, data in enumerate(files)]
+from tests.serving.requests import parts
 
 
 def test_images_get_the_answers_of_the_python_api(client, served):

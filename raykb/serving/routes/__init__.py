@@ -16,6 +16,7 @@ from raykb.serving.answer_log import AnswerLog
 from raykb.serving.editing import Editing
 from raykb.serving.follower import Follower
 from raykb.serving.gate import Gate, refusal
+from raykb.serving.load import Load
 from raykb.serving.metrics import Metrics
 from raykb.serving.routes import history, queries, review, samples
 from raykb.serving.settings import Tokens
@@ -35,13 +36,16 @@ def build(follower: Follower, tokens: Tokens, metrics: Metrics, log: AnswerLog |
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None},
     )
-    app.add_middleware(Gate, tokens, metrics)
+    load = Load()
+    app.add_middleware(Gate, tokens, metrics, load.requests)
     for kind in (RaykbError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
     editing = Editing(follower)
     for routes in (
-        queries.build(follower, metrics, log),
-        *(module.build(follower, editing) for module in (samples, review, history)),
+        queries.build(follower, load, metrics, log),
+        samples.build(follower, editing, load),
+        review.build(follower, editing),
+        history.build(follower, editing),
     ):
         app.include_router(
             routes,
@@ -51,10 +55,10 @@ def build(follower: Follower, tokens: Tokens, metrics: Metrics, log: AnswerLog |
 
     @app.get("/readyz", tags=["health"])
     async def ready() -> dict[str, str]:
-        """200 while every shard is loaded."""
-        with follower.lease() as view:
-            if not await view.fleet.is_whole():
-                raise UnavailableError("A shard or the encoder is not answering.")
+        """200 while every shard is loaded, and the server has room for another request."""
+        load.requests.check()
+        if not await follower.is_whole():
+            raise UnavailableError("A shard or the encoder is not answering.")
         return {"status": "ready"}
 
     @app.get("/healthz", tags=["health"])

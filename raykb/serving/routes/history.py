@@ -4,7 +4,7 @@ import asyncio
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from raykb import limits
 from raykb.bank import versions
@@ -15,19 +15,20 @@ from raykb.bank.snapshot import Snapshot
 from raykb.serving.editing import Editing
 from raykb.serving.follower import Follower
 from raykb.serving.routes.samples import checked_id
+from raykb.serving.strict import StrictModel, StrictRoute
 
 
-class Restoring(BaseModel):
+class Restoring(StrictModel):
     ids: list[str] | None = Field(
         None, min_length=1, max_length=limits.PAGE, description="Only these samples."
     )
 
 
-class Tagging(BaseModel):
+class Tagging(StrictModel):
     version: int
 
 
-class Purging(BaseModel):
+class Purging(StrictModel):
     yes: bool = False
     keep: str | None = Field(
         None, description="Spares tagged versions and, as in 30d, recent ones."
@@ -35,7 +36,8 @@ class Purging(BaseModel):
 
 
 def build(follower: Follower, editing: Editing) -> APIRouter:
-    routes = APIRouter(prefix="/v1", tags=["history"])
+    routes = APIRouter(prefix="/v1", tags=["history"], route_class=StrictRoute)
+    purging, tagging = asyncio.Lock(), asyncio.Lock()  # Several at once would only race.
 
     def find(version: versions.Version | None = None) -> Snapshot:
         return versions.find(follower.view.bank.latest(), version)
@@ -64,7 +66,8 @@ def build(follower: Follower, editing: Editing) -> APIRouter:
     @routes.put("/tags/{name}")
     async def tag(name: str, body: Tagging) -> dict[str, Any]:
         """Names a version. A name that is in use moves."""
-        await asyncio.to_thread(lambda: versions.tag(find(body.version), name))
+        async with tagging:
+            await asyncio.to_thread(lambda: versions.tag(find(body.version), name))
         await follower.catch_up()
         return {"tag": name, "version": body.version}
 
@@ -72,7 +75,8 @@ def build(follower: Follower, editing: Editing) -> APIRouter:
     async def erase(body: Purging, dry_run: bool = False) -> Purged:
         """Erases removed samples and old versions for good."""
         editing.check_open()
-        purged = await asyncio.to_thread(lambda: purge(find(), body.yes, body.keep, dry_run))
+        async with purging:
+            purged = await asyncio.to_thread(lambda: purge(find(), body.yes, body.keep, dry_run))
         await follower.catch_up()
         return purged
 

@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from raykb import limits
 from raykb.bank.editor import Edited
@@ -13,9 +13,10 @@ from raykb.serving.auditing import Auditing
 from raykb.serving.editing import Editing
 from raykb.serving.follower import Follower
 from raykb.serving.routes.samples import checked_id
+from raykb.serving.strict import StrictModel, StrictRoute
 
 
-class Choice(BaseModel):
+class Choice(StrictModel):
     id: str
     decision: Literal["accept", "keep", "remove"]
     label: str | None = Field(
@@ -28,12 +29,12 @@ class Choice(BaseModel):
         return Decision(checked_id(self.id), self.decision, self.label, suggested)
 
 
-class Choices(BaseModel):
-    decisions: list[Choice] = Field(max_length=limits.PAGE)
+class Choices(StrictModel):
+    decisions: list[Choice] = Field(max_length=limits.PAGE, fail_fast=True)
 
 
 def build(follower: Follower, editing: Editing) -> APIRouter:
-    routes = APIRouter(prefix="/v1", tags=["review"])
+    routes = APIRouter(prefix="/v1", tags=["review"], route_class=StrictRoute)
     auditing = Auditing(follower, editing.index)
 
     @routes.post("/audit", status_code=202)

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import BaseModel
 
 from raykb import ids, limits, vectors
 from raykb.analysis.audit import BALLOT
@@ -22,9 +21,11 @@ from raykb.records import Location, Record, checked_label, clean_label
 from raykb.serving import bodies
 from raykb.serving.editing import Editing
 from raykb.serving.follower import Follower
+from raykb.serving.load import Load, time_limit
+from raykb.serving.strict import StrictModel, StrictRoute
 
 
-class Relabelling(BaseModel):
+class Relabelling(StrictModel):
     label: str
 
 
@@ -35,8 +36,8 @@ def checked_id(text: str) -> str:
     return text
 
 
-def build(follower: Follower, editing: Editing) -> APIRouter:
-    routes = APIRouter(prefix="/v1/samples", tags=["samples"])
+def build(follower: Follower, editing: Editing, load: Load) -> APIRouter:
+    routes = APIRouter(prefix="/v1/samples", tags=["samples"], route_class=StrictRoute)
 
     async def stored(id_: str, columns: Sequence[str] = ()) -> tuple[schema.Sample, Any]:
         def read(bank: Snapshot) -> tuple[schema.Sample, Any]:
@@ -74,9 +75,10 @@ def build(follower: Follower, editing: Editing) -> APIRouter:
         editing.check_open()
         records, label = await bodies.labelled_images(request)
         label = checked_label(label)
-        with follower.lease() as view:
+        with load.images.hold(len(records)), follower.lease() as view:
             compatibility.check_takes_images(fingerprint := view.bank.fingerprint)
-            encoded = await view.fleet.encode(records, thumbnails=True)
+            async with time_limit():
+                encoded = await view.fleet.encode(records, thumbnails=True)
         for record, sent in zip(encoded, records, strict=True):
             if record.error:
                 raise RaykbError(f"{record.location.uri}: {record.error}")
