@@ -82,6 +82,11 @@ class Record:
 Piece = Callable[[], Iterator[Record]]
 
 
+def is_under(address: str, source: str) -> bool:
+    """True for the source itself, and for what is in that folder or archive."""
+    return address == source or address.startswith((f"{source}/", f"{source}#"))
+
+
 def clean_label(label: str) -> str:
     return unicodedata.normalize("NFC", label.strip())
 

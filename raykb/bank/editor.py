@@ -3,13 +3,15 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from raykb import vectors
-from raykb.bank import schema, versions
+import pyarrow.compute as pc
+
+from raykb.bank import schema, similar_labels, versions
 from raykb.bank.commits import Command
 from raykb.bank.review import Decision, Skipped, apply
-from raykb.bank.rows import RowIndex
+from raykb.bank.rows import RowIndex, contents_at
 from raykb.bank.schema import Content, Sample
 from raykb.bank.selection import Selection, listed
+from raykb.bank.similar_labels import SimilarLabel
 from raykb.bank.snapshot import Snapshot
 from raykb.bank.writer import Change, Decide, Ids, OutdatedError, Writer
 from raykb.encoders import Fingerprint
@@ -27,6 +29,7 @@ class Edited(Result):
     changed: int
     previous: int  # The version to restore in order to undo it.
     skipped: list[Skipped] = field(default_factory=list)
+    similar_labels: list[SimilarLabel] = field(default_factory=list)
 
 
 class Editor:
@@ -64,7 +67,13 @@ class Editor:
             )
             return _change([note, *(renamed(stored[id_]) for id_ in ids)], f"rename {old} to {to}")
 
-        return self._edit_selected(selection, decide, dry_run)
+        def with_those_away(bank: Snapshot) -> Collection[str]:
+            wanted = pc.field("decision").isin(list(schema.AWAY)) & (pc.field("label") == old)
+            notes = (bank.read(each, ["id", "label", "decision"]) for each in bank.notes)
+            away = (id_ for table in notes for id_ in table.filter(wanted)["id"].to_pylist())
+            return {*selection(bank), *away}
+
+        return self._edit_selected(with_those_away, decide, dry_run)
 
     def remove(self, selection: Selection, dry_run: bool = False) -> Edited:
         def decide(ids: Collection[str], stored: Stored) -> Change:
@@ -112,7 +121,7 @@ class Editor:
                 for id_, (row, was) in rows.items()
                 if not was.is_note and not _has_content_of(was, stored.get(id_))
             ]
-            change.contents = _contents(past, lacking)
+            change.contents = contents_at(past, lacking)
             change.description = f"restore {_number(len(ids))} from version {past.version}"
             return change, []
 
@@ -131,7 +140,9 @@ class Editor:
         version = versions.restore(past).version
         return Edited(version, changed, version - 1)
 
-    def _edit_selected(self, selection: Selection, decide: _DecideOn, dry_run: bool) -> Edited:
+    def _edit_selected(
+        self, selection: Callable[[Snapshot], Collection[str]], decide: _DecideOn, dry_run: bool
+    ) -> Edited:
         ids: Collection[str] = ()
 
         def select(bank: Snapshot) -> Collection[str]:
@@ -148,18 +159,33 @@ class Editor:
         dry_run: bool = False,
         fingerprint: Fingerprint | None = None,
     ) -> Edited:
-        def counting(stored: Stored) -> tuple[Change, tuple[int, list[Skipped]]]:
+        def counting(stored: Stored) -> tuple[Change, Edited]:
             change, skipped = decide(stored)
-            changed = {id_ for id_, after in change.samples.items() if stored.get(id_) != after}
-            return change, (len(changed - {*schema.SETTING_IDS}), skipped)
+            changed = sum(_shows(stored.get(id_), after) for id_, after in change.samples.items())
+            assert writer.snapshot
+            version, similar = writer.decided_on, _similar_labels(writer.snapshot, change)
+            return change, Edited(version, changed, version, skipped, similar)
 
         command = Command("edit")
         writer = Writer(self._address, fingerprint, command, dry_run, self.index, self._compacts)
         if not writer.snapshot:
             Snapshot.open(self._address)  # Says that there is no bank.
-        changed, skipped = writer.change(ids, counting)
+        edited = writer.change(ids, counting)
         assert writer.snapshot
-        return Edited(writer.snapshot.version, changed, writer.decided_on, skipped)
+        return replace(edited, version=writer.snapshot.version)
+
+
+def _shows(before: Sample | None, after: Sample | None) -> bool:
+    """Whether that change of a row is one of a sample, and not only of the bank's own notes."""
+    rows = (row for row in (before, after) if row)
+    return before != after and any(e.decision != schema.SETTING and not e.is_away for e in rows)
+
+
+def _similar_labels(bank: Snapshot, change: Change) -> list[SimilarLabel]:
+    given = {each.label for each in change.samples.values() if each and not each.is_note}
+    new = similar_labels.not_among(given, similar_labels.labels_of(bank))
+    known = similar_labels.labels_of(bank)
+    return similar_labels.find(bank.address, new, known, bank, change.samples)
 
 
 def _with_upload(known: tuple[Location, ...], sent: Location, label: str) -> tuple[Location, ...]:
@@ -183,7 +209,8 @@ def _check_known(ids: Collection[str], known: Collection[str]) -> None:
 
 
 def _present(ids: Collection[str], stored: Stored) -> list[Sample]:
-    _check_known(ids, stored.keys() - {*schema.SETTING_IDS})
+    known = {id_ for id_, sample in stored.items() if not sample.is_away}
+    _check_known(ids, known - {*schema.SETTING_IDS})
     if removed := [id_ for id_ in ids if stored[id_].is_note]:
         raise NotFoundError(
             f"{listed(removed)} was removed, so nothing was changed. See: raykb restore --help"
@@ -193,15 +220,6 @@ def _present(ids: Collection[str], stored: Stored) -> list[Sample]:
 
 def _has_content_of(was: Sample, now: Sample | None) -> bool:
     return bool(now and not now.is_note and now.has_original == was.has_original)
-
-
-def _contents(bank: Snapshot, rows: list[int]) -> dict[str, Content]:
-    if not rows:
-        return {}
-    table = bank.take(rows, ["id", "thumbnail", "original", bank.vector.name])
-    pictures = (table[name].to_pylist() for name in ("thumbnail", "original"))
-    contents = map(Content, vectors.from_arrow(table[bank.vector.name]), *pictures)
-    return dict(zip(table["id"].to_pylist(), contents, strict=True))
 
 
 def _number(count: int) -> str:

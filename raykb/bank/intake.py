@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from raykb.bank.ledger import Ledger
-from raykb.bank.schema import Content, Sample, renames_in
+from raykb.bank.schema import AWAY, Content, Sample, renames_in
 from raykb.bank.writer import Change, OutdatedError
 from raykb.records import Location, Record
 
@@ -18,14 +18,16 @@ class Intake:
     outcomes: Counter[str] = field(default_factory=Counter)
     conflicts: list[dict[str, Any]] = field(default_factory=list)
     relocated: set[str] = field(default_factory=set)  # Samples with several locations, one new.
-    # For each known place that now holds other bytes, how those were counted.
-    successors: dict[str, str] = field(default_factory=dict)
+    duplicates: set[str] = field(default_factory=set)  # The places that were counted as such.
+    # How many of the samples that the ledger left out each other source shares with this run's.
+    shared: Counter[str] = field(default_factory=Counter)
 
     def update(self, other: "Intake") -> None:
         self.outcomes.update(other.outcomes)
         self.conflicts += other.conflicts
         self.relocated |= other.relocated
-        self.successors |= other.successors
+        self.duplicates |= other.duplicates
+        self.shared.update(other.shared)
 
 
 def conflict(id_: str | None, label: str, locations: Iterable[Location]) -> dict[str, Any]:
@@ -51,14 +53,19 @@ def take_in(
         id_, location = record.id, record.location
         sample = change.samples.get(id_) or stored.get(id_)
         outcome: str | None = "added"
-        if sample is None:
+        if sample is None or sample.is_away:
             if record.vector is None:
                 raise OutdatedError  # It was not encoded, being stored, and has since been deleted.
-            sample = Sample(id_, location.label, (location,))
+            if sample:  # Its file is back, and a person's decision still holds.
+                sample = Sample(id_, sample.label, (location,), AWAY[str(sample.decision)])
+            else:
+                sample = Sample(id_, location.label, (location,))
         elif sample.is_note:
             intake.outcomes["overridden"] += 1
-            if sample.locations:  # Once a purge has erased them, none is stored again.
-                change.samples[id_] = _seen_again(sample, location, True)[0]
+            if sample.label:  # Once a purge has erased that, no location is stored again.
+                change.samples[id_] = seen = _seen_again(sample, location, True)[0]
+                if 0 < len(sample.locations) < len(seen.locations):
+                    intake.relocated.add(id_)
             continue
         elif twin := _listed_twice(sample, location):
             outcome = "duplicates" if twin.label == location.label else None
@@ -66,6 +73,9 @@ def take_in(
                 intake.conflicts.append(conflict(id_, sample.label, [twin, location]))
             sample = _with(sample, twin, twin._replace(stamp=location.stamp))
         else:
+            others = [each.source for each in sample.locations]
+            if location.source not in others and not ledger.entered(id_):
+                intake.shared.update(others)
             sample, outcome = _seen_again(sample, location, ledger.knew(id_))
             if len(sample.locations) > 1 and outcome != "unchanged":
                 intake.relocated.add(id_)
@@ -77,8 +87,8 @@ def take_in(
         change.samples[id_] = sample
         if outcome:
             intake.outcomes[outcome] += 1
-        if outcome in ("added", "duplicates") and ledger.knew_place(location):
-            intake.successors[location.place] = outcome
+        if outcome == "duplicates":
+            intake.duplicates.add(location.place)
     return change, intake
 
 

@@ -1,7 +1,9 @@
 """What a bank knew when `add` began, and which of it the sources still confirm."""
 
+import functools
+import struct
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -14,6 +16,7 @@ from raykb.bank import schema
 from raykb.bank.rows import RowIndex
 from raykb.bank.snapshot import Snapshot
 from raykb.records import LAST, STALE, Location
+from raykb.sources import may_be_misread
 
 # One for each stored location. Text is held as its hash or as a number, to fit large banks.
 _ENTRY = np.dtype(
@@ -27,11 +30,15 @@ _ENTRY = np.dtype(
         ("contested", "?"),  # Its sample's label differs from the one given here.
         ("overridden", "?"),  # The same, or the sample is gone, by a person's decision.
         ("decided", "?"),
+        ("note", "?"),  # Its sample is removed or away.
         ("stale", "?"),
         ("complete", "?"),  # Its sample has all that this run would store.
         ("replaceable", "?"),
     ]
 )
+# One for each file that this run saw and that is not as an entry says.
+_NEWS = np.dtype([("place", "<i8"), ("id", ids.PACKED), ("label", "<i4")])
+_pack_news = struct.Struct("<q16si").pack
 _NO_LABEL = -1
 _MOST_ADDRESSES = 32  # To compare every uri with.
 
@@ -40,25 +47,25 @@ class State(NamedTuple):
     listed: bool  # Its source still lists it, with the same bytes.
     displaced: bool  # Other bytes are in its place,
     same_label: bool  # under the same label.
+    successor: str = ""  # The id of those bytes.
 
 
 def _outcome(entry: np.void) -> str:
     return "overridden" if entry["overridden"] else "unchanged"
 
 
-def _concerned(table: pa.Table, addresses: Sequence[str]) -> pa.Table:
-    """The samples that were seen under an address, or in a source that is under or over one."""
-    lists = table["locations"].combine_chunks()
+def _concerned(lists: pa.ListArray, its_sources: list[str], addresses: Sequence[str]) -> pa.Array:
+    """The rows that were seen under an address, or in a source that is under or over one."""
     sources, uris = (lists.flatten().field(name) for name in ("source", "uri"))
     related = [
         source
-        for source in sources.unique().to_pylist()
+        for source in its_sources
         if any(source.startswith(each) or each.startswith(source) for each in addresses)
     ]
     chosen = pc.is_in(sources, pa.array(related, pa.string()))
     for address in addresses:
         chosen = pc.or_(chosen, pc.starts_with(uris, address))
-    return table.take(lists.value_parent_indices().filter(chosen).unique())
+    return lists.value_parent_indices().filter(chosen).unique()
 
 
 class Ledger:
@@ -77,9 +84,13 @@ class Ledger:
         self._under = under
         self.renames = snapshot.renames() if snapshot else {}
         self.successors: dict[str, set[str]] = defaultdict(set)  # Of samples with a decision.
-        tables = snapshot.scan(schema.FACTS.names, notes=True) if snapshot else ()
-        if under and len(under) <= _MOST_ADDRESSES and not keep_originals:
-            tables = (_concerned(table, under) for table in tables)
+        # These three are of the whole bank, and are filled in as it is read.
+        self.samples_by_source: Counter[str] = Counter()  # 0 for one that has only notes.
+        self.labels: list[pa.Array] = []  # Of each fragment.
+        self._away: list[str] = []
+        self._news = bytearray()
+        is_narrow = under and len(under) <= _MOST_ADDRESSES and not keep_originals
+        tables = self._surveyed(snapshot, under if is_narrow else None) if snapshot else ()
         batches = (batch for table in tables for batch in table.to_batches(8192))
         parts = [self._entries_of(schema.samples_of(batch), keep_originals) for batch in batches]
         entries = np.concatenate([np.empty(0, _ENTRY), *parts])
@@ -87,26 +98,50 @@ class Ledger:
         self._entries = entries = entries[entries["place"].argsort()]
         self._places = entries["place"].copy()
         self._ids = rows.all_ids(snapshot) if snapshot else np.empty(0, ids.PACKED)
+        if self._away:
+            self._ids = np.delete(self._ids, self._ids.searchsorted(ids.pack(self._away)))
         self._entered = np.unique(entries["id"])
         self.encoded = self._ids  # Sorted ids that need no encoding.
-        if not entries["complete"].all():
-            lacking = np.setdiff1d(self._entered, entries["id"][entries["complete"]])
+        if (incomplete := ~entries["complete"] & ~entries["note"]).any():
+            lacking = np.setdiff1d(entries["id"][incomplete], entries["id"][entries["complete"]])
             self.encoded = np.delete(self._ids, self._ids.searchsorted(lacking))
         self._same_bytes = np.zeros(len(entries), bool)  # As any source lists that place now.
         self._listed = np.zeros(len(entries), bool)  # By its own source.
         self._label_now = np.full(len(entries), _NO_LABEL, np.int32)  # Of whatever is there.
 
+    def _surveyed(self, snapshot: Snapshot, under: Sequence[str] | None) -> Iterator[pa.Table]:
+        """The facts of each fragment, or of its samples that concern those addresses."""
+        for number, fragment in enumerate(snapshot.fragments + snapshot.notes):
+            holds_samples = number < len(snapshot.fragments)
+            table = snapshot.read(fragment, ["label", "locations"])
+            lists = table["locations"].combine_chunks()
+            by_source = pc.value_counts(lists.flatten().field("source"))
+            names, counts = (column.to_pylist() for column in by_source.flatten())
+            for source, size in zip(names, counts, strict=True):
+                self.samples_by_source[source] += size if holds_samples else 0
+            rows = _concerned(lists, names, under) if under else None
+            if holds_samples:
+                self.labels.append(pc.unique(table["label"]))
+                if rows is not None and not len(rows):
+                    continue
+            rest = snapshot.read(fragment, ["id", "decision", "has_original"])
+            if not holds_samples:
+                away = rest.filter(pc.field("decision").isin(list(schema.AWAY)))
+                self._away += away["id"].to_pylist()
+            table = rest.append_column("label", table["label"]).append_column("locations", lists)
+            yield table if rows is None else table.take(rows)
+
     def _entries_of(self, samples: list[schema.Sample], keep_originals: bool) -> np.ndarray:
         entries = []
         for sample in samples:
-            removed = sample.decision == schema.REMOVED
+            removed, away = sample.decision == schema.REMOVED, sample.decision in schema.AWAY
             for location in sample.locations:
                 stamp, _, size = location.stamp.partition(LAST)
                 complete = not keep_originals or sample.has_original or location.is_vector
-                complete |= removed
+                complete = (complete or removed) and not away
                 if size:
                     self._archive_sizes[stamp] = int(size)
-                if complete and not location.is_file:
+                if complete and not location.is_file and not may_be_misread(location):
                     self._archive_counts[stamp] += 1
                 entries.append(
                     (
@@ -119,6 +154,7 @@ class Ledger:
                         location.label != sample.label and not sample.decision,
                         removed or (location.label != sample.label and bool(sample.decision)),
                         bool(sample.decision),
+                        removed or away,
                         location.stamp.endswith(STALE),
                         complete,
                         not location.is_row_number,
@@ -136,8 +172,9 @@ class Ledger:
     def knew(self, id_: str) -> bool:
         return ids.among(id_, self._ids)
 
-    def knew_place(self, location: Location) -> bool:
-        return bool(self._at(location))
+    def entered(self, id_: str) -> bool:
+        """False for a sample that was left out, being far from all that this run lists."""
+        return ids.among(id_, self._entered)
 
     def id_at(self, location: Location) -> str | None:
         """The sample in a file whose stamp has not changed."""
@@ -159,11 +196,17 @@ class Ledger:
                     outcome = _outcome(entry)
             elif entry["decided"]:
                 self.successors[ids.unpack(entry["id"])].add(id_)
+        if not outcome and self.samples_by_source:
+            label = self._numbers[location.label] if id_ else _NO_LABEL
+            self._news += _pack_news(hash(location.place), bytes.fromhex(id_ or ""), label)
         return outcome
+
+    def has_archive(self, stamp: str) -> bool:
+        return self._archive_sizes.get(stamp) == self._archive_counts[stamp]
 
     def skip_archive(self, stamp: str) -> bool:
         """True if the bank has all of that archive already."""
-        if whole := self._archive_sizes.get(stamp) == self._archive_counts[stamp]:
+        if whole := self.has_archive(stamp):
             self._skipped_archives.append(hash(stamp))
         return whole
 
@@ -173,6 +216,7 @@ class Ledger:
         if inside.any():
             self._same_bytes |= inside
             self._listed |= inside
+            self._label_now[inside] = self._entries["label"][inside]
             places, labels = self._places[inside], self._entries["label"][inside]
             shared = ~inside & np.isin(self._places, places)
             self._label_now[shared] = labels[places.searchsorted(self._places[shared])]
@@ -192,11 +236,39 @@ class Ledger:
     def size(self, source: str) -> int:
         return int(self._from([source]).sum())
 
-    def lost(self, source: str) -> list[str]:
+    def lost(self, source: str, notes: bool = False) -> list[str]:
         """A sample's id for each location that its source no longer lists."""
         replaced = ~self._same_bytes & (self._label_now == self._entries["label"])
         replaced &= self._entries["replaceable"] & ~self._entries["stale"]
-        return self._ids_where(self._from([source]) & ~self._listed & ~replaced)
+        lost = self._from([source]) & ~self._listed & ~replaced
+        return self._ids_where(lost if notes else lost & ~self._entries["note"])
+
+    def _has_id(self, chosen: np.ndarray, packed: np.ndarray) -> np.ndarray:
+        """Those of the chosen entries that have one of these ids."""
+        has = np.zeros(len(chosen), bool)
+        if chosen.any() and len(packed):
+            wanted, own = np.sort(packed), self._entries["id"][chosen]
+            has[chosen] = wanted[wanted.searchsorted(own).clip(max=len(wanted) - 1)] == own
+        return has
+
+    def shared_with(self, sources: Iterable[str], relocated: Collection[str]) -> Counter[str]:
+        """For each other source, how many of its entries are of samples that this run saw."""
+        others = ~self._from(sources) & ~self._entries["note"]
+        if not others.any():
+            return Counter()
+        seen = np.concatenate([self._entries["id"][self._same_bytes], ids.pack(relocated)])
+        counts = np.bincount(self._entries["source"][self._has_id(others, seen)])
+        names = list(self._numbers)
+        return Counter({names[n]: int(counts[n]) for n in np.flatnonzero(counts)})
+
+    def found_again(self, sources: Iterable[str], relocated: Collection[str]) -> set[str]:
+        """Samples that lost a location, and have a new one or one of the same size and time."""
+        lost = self._from(sources) & ~self._listed
+        twins = self._entries[self._has_id(self._listed, self._entries["id"][lost])]
+        same_stamp = self._has_id(lost, twins["id"]) & np.isin(
+            self._entries["stamp"], twins["stamp"]
+        )
+        return set(self._ids_where(same_stamp | self._has_id(lost, ids.pack(relocated))))
 
     def doubtful(self, sources: Iterable[str]) -> list[str]:
         """Samples whose file now holds other bytes, or whose locations disagree on the label."""
@@ -211,8 +283,33 @@ class Ledger:
             entry = self._entries[n]
             if (ids.unpack(entry["id"]), entry["source"]) == (id_, self._numbers[location.source]):
                 displaced = not self._same_bytes[n] and self._label_now[n] >= 0
-                same_label = self._label_now[n] == entry["label"]
-                return State(bool(self._listed[n]), bool(displaced), bool(same_label))
-        is_elsewhere = self.knew(id_) and not ids.among(id_, self._entered)
+                if displaced:
+                    return self.state_at(location, {location.label}, id_)
+                return State(bool(self._listed[n]), False, False)
+        is_elsewhere = self.knew(id_) and not self.entered(id_)
         is_ours = location.source in (self._under or ())
         return State(False, False, False) if is_elsewhere and not is_ours else None
+
+    def state_at(self, location: Location, labels: Collection[str], id_: str) -> State:
+        """What this run saw at any place, for a sample that had one of those labels there."""
+        places, news = self._sorted_news
+        place = hash(location.place)
+        here = news[places.searchsorted(place) : places.searchsorted(place, "right")]
+        seen = [(each["label"], each["id"]) for each in here if each["label"] != _NO_LABEL]
+        for n in self._at(location):
+            if self._same_bytes[n] and self._label_now[n] != _NO_LABEL:
+                seen.append((self._label_now[n], self._entries["id"][n]))
+        if not seen:
+            return State(bool(len(here)), False, False)  # An unreadable file keeps its sample.
+        label, packed = seen[0]
+        if ids.unpack(packed) == id_:
+            return State(True, False, False)
+        renamed = (self.renames.get(each, each) for each in labels)
+        same_label = any(self._numbers[each] == label for each in (*labels, *renamed))
+        return State(False, True, same_label, ids.unpack(packed))
+
+    @functools.cached_property
+    def _sorted_news(self) -> tuple[np.ndarray, np.ndarray]:
+        news = np.frombuffer(self._news, _NEWS)
+        news = news[news["place"].argsort()]
+        return news["place"].copy(), news

@@ -6,9 +6,9 @@ from collections.abc import Collection
 import lance
 import numpy as np
 
-from raykb import ids
+from raykb import ids, vectors
 from raykb.bank import schema
-from raykb.bank.schema import Sample
+from raykb.bank.schema import Content, Sample
 from raykb.bank.snapshot import ROW, Snapshot, file_of
 
 _LARGE = 4096  # Rows of a fragment.
@@ -52,6 +52,17 @@ class RowIndex:
         fragments = snapshot.fragments + snapshot.notes
         self._large.follow(snapshot, [e for e in fragments if e.metadata.physical_rows >= _LARGE])
         self._small.follow(snapshot, [e for e in fragments if e.metadata.physical_rows < _LARGE])
+
+
+def contents_at(bank: Snapshot, rows: list[int], originals: bool = True) -> dict[str, Content]:
+    """The contents of those rows, by id."""
+    if not rows:
+        return {}
+    pictures = ["thumbnail", "original"] if originals else ["thumbnail"]
+    table = bank.take(rows, ["id", *pictures, bank.vector.name])
+    columns = (table[name].to_pylist() for name in pictures)
+    contents = map(Content, vectors.from_arrow(table[bank.vector.name]), *columns)
+    return dict(zip(table["id"].to_pylist(), contents, strict=True))
 
 
 class _Sorted:

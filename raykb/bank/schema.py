@@ -61,6 +61,11 @@ class Sample:
     def removed(self) -> "Sample":
         return Sample(self.id, self.label, self.locations, REMOVED)
 
+    def away(self, locations: tuple[Location, ...]) -> "Sample | None":
+        """What is left of it without a file: a note of a person's decision, if there was one."""
+        note = next((note for note, decision in AWAY.items() if decision == self.decision), None)
+        return Sample(self.id, self.label, locations, note) if note else None
+
 
 def renames_in(stored: Mapping[str, Sample]) -> dict[str, str]:
     """From the label that a source gives to what a person has since called that class."""

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raykb import ids, storage
-from raykb.bank.schema import REMOVED
+from raykb.bank.schema import AWAY, REMOVED
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import NotFoundError, RaykbError
 from raykb.records import STALE, UPLOAD, clean_label
@@ -108,6 +108,8 @@ def _at_uris(bank: Snapshot, uris: list[str]) -> set[str]:
         numbers = pc.indices_nonzero(pc.is_in(locations.field("uri"), wanted)).to_numpy()
         samples = table.select(["id", "decision"]).take(owners[numbers]).to_pylist()
         for location, sample in zip(locations.take(numbers).to_pylist(), samples, strict=True):
+            if sample["decision"] in AWAY:
+                continue
             # What is at that uri now comes before what once was.
             age = location["stamp"].endswith(STALE), sample["decision"] == REMOVED
             found[given[location["uri"]]][sample["id"]] = age

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -56,7 +56,7 @@ class Writer:
         self._address = address
         self._fingerprint = fingerprint
         self._command = command
-        self._rows = rows or RowIndex()
+        self.rows = rows or RowIndex()
         self._compacts = compacts
         self._pretended: dict[str, Sample | None] | None = {} if dry_run else None
 
@@ -69,6 +69,18 @@ class Writer:
             except StorageError:
                 if commits.purge_mark(self._address) == mark:
                     raise
+
+    def read(self, ids: Collection[str]) -> Iterator[Sample]:
+        """Those of the samples that are stored, or that a dry run would have stored."""
+        ordered = sorted(ids)
+        for start in range(0, len(ordered), schema.FRAGMENT_ROWS):
+            some = ordered[start : start + schema.FRAGMENT_ROWS]
+            yield from self.change(some, lambda stored: (Change(), list(stored.values())))
+
+    @property
+    def unwritten(self) -> Mapping[str, Sample | None]:
+        """What a dry run would have changed so far."""
+        return self._pretended or {}
 
     def _change_between_purges(self, ids: Ids, decide: Decide[T], mark: bytes) -> tuple[T] | None:
         written: dict[tuple[str, ...], list[Any]] = {}  # New fragments outlive a lost race.
@@ -97,7 +109,7 @@ class Writer:
         if self._fingerprint not in (None, self.snapshot.fingerprint):
             raise OutdatedError
         wanted = ids(self.snapshot) if callable(ids) else ids
-        return wanted, self._rows.fetch(self.snapshot, wanted)
+        return wanted, self.rows.fetch(self.snapshot, wanted)
 
     @staticmethod
     def _pretend(

@@ -1,6 +1,7 @@
 """Commands that fill a bank or show what it holds."""
 
-from typing import Annotated, Any, cast
+import shlex
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Option
 
@@ -8,7 +9,10 @@ import raykb
 from raykb.cli import options, printing
 from raykb.errors import MissingOriginalsError
 
-_COUNTS = ("added", "unchanged", "relabelled", "replaced", "duplicates", "overridden", "pruned")
+if TYPE_CHECKING:
+    from raykb.bank.tally import Tally
+
+_COUNTS = "added unchanged relabelled replaced moved duplicates overridden pruned".split()
 
 
 def add(
@@ -26,11 +30,15 @@ def add(
     label_depth: options.LabelDepth = None,
     path_column: options.PathColumn = None,
     label_column: options.LabelColumn = None,
+    images: options.Images = None,
     keep_originals: Annotated[
         bool, Option("--keep-originals", help="Copy the image files into the bank.")
     ] = False,
     prune: Annotated[bool, Option("--prune", help="Drop what these sources have lost.")] = False,
     yes: Annotated[bool, Option("--yes", help="Let --prune drop over 10% of a source.")] = False,
+    moved_from: Annotated[
+        str | None, Option(metavar="PATH", help="Where the source was, if add can't tell it moved.")
+    ] = None,
     dry_run: options.DryRun = False,
     commit_every: options.CommitEvery = 60,
     engine: options.Engine = "auto",
@@ -48,9 +56,11 @@ def add(
             label_depth=label_depth,
             path_column=path_column,
             label_column=label_column,
+            images=images,
             keep_originals=keep_originals,
             prune=prune,
             yes=yes,
+            moved_from=moved_from,
             dry_run=dry_run,
             commit_every=commit_every,
         )
@@ -66,10 +76,33 @@ def add(
             for location in each["locations"]
         )
         printing.table(["Same image, different labels", "Given", "Kept"], rows)
+    _print_remarks(tally)
     counts = {name: getattr(tally, name) for name in _COUNTS}
     counts |= {"conflicts": len(tally.conflicts), "rejected": len(tally.rejected)}
     summary = ", ".join(f"{number:,} {name}" for name, number in counts.items() if number)
     print(f"\n{'Dry run, nothing written' if dry_run else f'Version {tally.version}'}: {summary}.")
+
+
+def _print_remarks(tally: "Tally") -> None:
+    if tally.not_carried_over:
+        print("\nThese files have new bytes, and did not get the decision made on the old ones:")
+        rows = ((e["uri"], e["decision"], e["label"], e["reason"]) for e in tally.not_carried_over)
+        printing.table(["File", "Was", "With the label", "Because"], rows)
+    if tally.moved_sources:
+        print()
+        printing.table(["Moved from", "To"], ((e["from"], e["to"]) for e in tally.moved_sources))
+    for absent in tally.absent_sources[:5]:
+        print(
+            f"\n{printing.printable(absent['source'])} is absent or empty, and "
+            f"{absent['shared']:,} of its {absent['samples']:,} samples are here too. It may only "
+            "be unmounted, so none of the others was pruned or replaced. If it moved here, repeat "
+            f"with: --moved-from {printing.pastable(shlex.quote(absent['source']))}"
+        )
+    if len(tally.absent_sources) > 5:
+        print(f"… and {len(tally.absent_sources) - 5:,} more; --json lists them all")
+    if tally.passed_over:
+        print(f"\n{printing.printable(tally.passed_over_text())}")
+    printing.similar_labels(tally.similar_labels)
 
 
 def _print_labels(labels: dict[str, int], heading: str) -> None:
@@ -106,7 +139,9 @@ def export(
 
 def index(
     bank: options.BankPath,
-    recall: Annotated[float, Option(help="The share of the true neighbors to find.")] = 0.97,
+    recall: Annotated[
+        float | None, Option(help="The share of the true neighbors to find.  [default: 0.97]")
+    ] = None,
     drop: Annotated[bool, Option("--drop", help="Go back to exact search.")] = False,
     shards: options.Shards = None,
     engine: options.Engine = "auto",

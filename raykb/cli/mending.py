@@ -43,6 +43,7 @@ def report(edited: "Edited", verb: str, bank: str, dry_run: bool, json: bool) ->
     else:
         print(f"Version {edited.version}: {count} {verb}.")
         printing.note(f"To undo: raykb restore {shlex.quote(bank)} {edited.previous}")
+    printing.similar_labels(edited.similar_labels)
 
 
 def relabel(

@@ -6,7 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import progress as bars
 from rich.cells import cell_len
@@ -14,6 +14,10 @@ from rich.console import Console
 
 from raykb.progress import Progress
 
+if TYPE_CHECKING:
+    from raykb.bank.similar_labels import SimilarLabel
+
+_CONTROL = r"[\x00-\x1f\x7f-\x9f]"
 _LOG_SECONDS = 15
 UNCALIBRATED = (
     "No confidence is given and nothing is marked unknown: that takes 50 samples in the bank, "
@@ -31,7 +35,16 @@ def as_json(value: dict[str, Any]) -> None:
 
 def printable(text: object) -> str:
     """Labels and file names can't move the cursor or restyle the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], str(text))
+    return re.sub(_CONTROL, lambda found: repr(found[0])[1:-1], str(text))
+
+
+def pastable(command: str) -> str:
+    """A quoted command, with any control characters in the $'…' form that a shell reads back."""
+
+    def escaped(found: re.Match[str]) -> str:
+        return "'$'" + "".join(f"\\x{byte:02x}" for byte in found[0].encode()) + "''"
+
+    return re.sub(_CONTROL, escaped, command)
 
 
 def note(text: str) -> None:
@@ -63,6 +76,14 @@ def rejections(rejected: Sequence[dict[str, str]]) -> None:
     if rejected:
         print()
         table(["Rejected", "Reason"], ((each["uri"], each["reason"]) for each in rejected))
+
+
+def similar_labels(found: Sequence["SimilarLabel"], most: int = 30) -> None:
+    for each in found[:most]:
+        print(f"\nThe new label {each.label!r} looks like {each.like!r}. If they are one class:")
+        print(f"  {pastable(each.command)}")
+    if len(found) > most:
+        print(f"… and {len(found) - most:,} more; --json lists them all")
 
 
 def _count(done: int, total: int | None) -> str:

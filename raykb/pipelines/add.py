@@ -4,29 +4,33 @@ import dataclasses
 import functools
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from raykb import limits, sources, storage
-from raykb.bank import commits
+import numpy as np
+
+from raykb import ids, limits, sources, storage
+from raykb.bank import commits, similar_labels
 from raykb.bank.commits import Command
+from raykb.bank.inheritance import Inheritance
 from raykb.bank.intake import Intake, conflict, take_in
 from raykb.bank.ledger import Ledger
+from raykb.bank.moves import Moves
 from raykb.bank.rows import RowIndex
-from raykb.bank.schema import RENAMES_ID
+from raykb.bank.schema import RENAMES_ID, Content
 from raykb.bank.settlement import Settlement
 from raykb.bank.snapshot import Snapshot
 from raykb.bank.tally import Tally
 from raykb.bank.writer import OutdatedError, Writer
 from raykb.encoders import Fingerprint
-from raykb.errors import StorageError
+from raykb.errors import RaykbError, StorageError
 from raykb.images import Fit
 from raykb.pipelines import compatibility
 from raykb.pipelines.chunks import COMMIT_SECONDS, in_chunks
 from raykb.pipelines.engine import Engines
 from raykb.pipelines.stages import Decoder
 from raykb.progress import Progress
-from raykb.records import Record
+from raykb.records import Record, is_under
 from raykb.sources import Archive, Reading
 from raykb.sources.listing import MISSING
 from raykb.sources.pieces import Arrivals, Work
@@ -60,6 +64,7 @@ def add(
     progress: Progress,
 ) -> Tally:
     entries = list(dict.fromkeys(entries))
+    sources.check_options(entries, reading)
     command = Command("add " + " ".join(entry.name for entry in entries)[:200])
     tally = Tally()
     while True:
@@ -107,7 +112,20 @@ class _Run:
         self._ready = Work()  # Vectors, and files judged by their listing: nothing to hand out.
         self._vector_files: list[Archive] = []
         self._image_paths: dict[str, str] = {}  # For each source, one path that workers will read.
-        self._list(itertools.chain(*(sources.listing(entry, reading) for entry in entries)))
+        self._check_moved_from()
+        listings = (sources.listing(entry, reading, tally.passed_over) for entry in entries)
+        self._list(itertools.chain.from_iterable(listings))
+
+    def _check_moved_from(self) -> None:
+        old, others = (
+            self._options.moved_from,
+            self._ledger.samples_by_source.keys() - self._sources,
+        )
+        if old and not any(is_under(source, old) for source in others):
+            raise RaykbError(
+                f"The bank knows no other source at or under {old}. Give --moved-from the path "
+                "that an earlier add was given, or leave it out if the move is already recorded."
+            )
 
     def _list(self, listed: Iterable[Record | Archive]) -> None:
         said: dict[int, tuple[str, str]] = {}  # The first source to list each file, and its label.
@@ -150,6 +168,10 @@ class _Run:
     def _list_archive(self, archive: Archive) -> None:
         if self._ledger.skip_archive(archive.stamp):
             return
+        earlier = archive.earlier_stamp  # Of a tar shard that release 0.1.0 may have added.
+        if self._ledger.has_archive(earlier) and sources.reads_as_before(archive.address):
+            self._ledger.skip_archive(earlier)
+            return
         work = self._images if archive.dimension is None else self._ready
         work.add_pieces(self._arrivals.expect(archive), archive.count)
         if archive.dimension is None:
@@ -163,7 +185,7 @@ class _Run:
         location = (record if record.location.is_file else self._renamed(record)).location
         if record.error:
             self._tally.rejected.append({"uri": location.uri, "reason": record.error})
-            if record.error != MISSING:
+            if not record.error.startswith(MISSING):
                 self._ledger.confirm(location, None)
             return False
         self._tally.labels[location.label] += 1
@@ -186,9 +208,9 @@ class _Run:
         writer = Writer(self._address, fingerprint, command, options.dry_run, self._rows)
 
         def commit(chunk: list[Record]) -> None:
-            ids = {RENAMES_ID, *(record.id for record in chunk)}
+            wanted = {RENAMES_ID, *(record.id for record in chunk)}
             decide = functools.partial(take_in, chunk, self._ledger)
-            self._intake.update(writer.change(ids, decide))
+            self._intake.update(writer.change(wanted, decide))
 
         # Only the driver writes, but a bank that the nodes can't see could never be searched.
         folders = self._address, os.path.dirname(self._address)
@@ -205,10 +227,35 @@ class _Run:
         tally.count(self._intake.outcomes)
         self._intake.outcomes.clear()
         tally.conflicts += self._intake.conflicts
-        settlement = Settlement(self._ledger, self._intake, self._sources, options.prune)
+        settlement = Settlement(
+            self._ledger,
+            self._intake,
+            Moves(self._ledger, self._intake, self._sources, options.moved_from),
+            Inheritance(writer, functools.partial(self._read_again, fingerprint)),
+            self._sources,
+            options.prune,
+        )
         settlement.run(writer, tally, confirmed=options.yes or options.dry_run)
+        new_labels = similar_labels.not_among(tally.labels, self._ledger.labels)
+        tally.similar_labels = similar_labels.find(
+            self._address, new_labels, self._ledger.labels, writer.snapshot, writer.unwritten
+        )
         tally.version = writer.snapshot.version if writer.snapshot else 0
         tally.rejected.sort(key=lambda rejection: rejection["uri"])
+
+    def _read_again(
+        self, fingerprint: Fingerprint, wanted: Collection[str]
+    ) -> Iterator[tuple[str, Content]]:
+        """The thumbnails or vectors of samples that a dry run did not store."""
+        left, decoder = set(wanted), Decoder(fingerprint, thumbnails=True)
+        for piece in (*self._ready.pieces(), *self._images.pieces()):
+            for record in piece():
+                if (id_ := record.id or ids.of(record.data or b"")) in left:
+                    left.remove(id_)
+                    vector = np.empty(0) if record.vector is None else record.vector
+                    yield id_, Content(vector, decoder(record).thumbnail)
+                if not left:
+                    return
 
     def _decoder(self, fingerprint: Fingerprint) -> Decoder:
         storing = not self._options.dry_run

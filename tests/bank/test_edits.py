@@ -23,7 +23,6 @@ from tests.makers import (
     picture,
     put,
     random_vectors,
-    samples,
     tar_file,
     vector_bank,
     vector_file,
@@ -149,18 +148,6 @@ def test_a_removal_outlasts_the_loss_of_its_file(filled, photos):
     filled.add(photos, prune=True)
     put(photos / "red/back.png", picture("red", 0))
     assert counts(filled.add(photos)) == {"unchanged": 11, "overridden": 1}
-
-
-def test_a_decision_carries_over_to_new_bytes(filled, photos):
-    filled.relabel(RED, to="crimson")
-    filled.remove(photos / "blue/0000.png", photos / "green/0000.png")
-    put(photos / "red/0000.png", picture("red", 90))
-    put(photos / "blue/0000.png", picture("blue", 90))
-    put(photos / "green/0000.png", picture("green", 1))  # Nobody removed that picture.
-    assert filled.add(photos).replaced == 3
-    assert filled.info()["labels"] == {"blue": 3, "crimson": 1, "green": 3, "red": 3}
-    assert RED not in {sample.id for sample in samples(filled)}
-    assert counts(filled.add(photos)) == {"unchanged": 10, "overridden": 2}
 
 
 def test_a_rename_applies_to_new_samples_and_leaves_sources_their_say(filled, photos, tmp_path):

@@ -3,12 +3,21 @@
 import shutil
 
 import pytest
+from typer.testing import CliRunner
 
 from raykb import RaykbError, ids, storage
+from raykb.cli import app
 from raykb.errors import StorageError
 from tests.makers import class_folders, counts, picture, put, samples
 
 RED = picture("red", 0)  # Stored as red/0000.png.
+
+
+def run(*arguments):
+    """What a command prints."""
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
 
 
 def sample(bank, data=RED):
@@ -26,7 +35,8 @@ def changes(bank, *sources, **options):
     again = bank.add(*sources, **options)
     assert counts(foreseen) == counts(tally)
     assert (again.version, again.encoded) == (tally.version, 0)
-    found = counts(tally) | {"encoded": tally.encoded}
+    assert (foreseen.moved, foreseen.not_carried_over) == (tally.moved, tally.not_carried_over)
+    found = counts(tally) | {"moved": tally.moved, "encoded": tally.encoded}
     return {name: number for name, number in found.items() if number and name != "unchanged"}
 
 
@@ -67,8 +77,8 @@ def test_known_bytes_at_another_uri_add_a_location(filled, photos):
 
 def test_answers_show_where_a_renamed_file_is_now(filled, photos):
     (photos / "red/0000.png").rename(photos / "red/new.png")
-    assert changes(filled, photos) == {"duplicates": 1}
-    assert uris(filled)[0] == f"{photos}/red/new.png"
+    assert changes(filled, photos) == {"moved": 1}
+    assert uris(filled) == [f"{photos}/red/new.png"]
 
 
 @pytest.mark.parametrize("source", ["", "blue"])
@@ -184,6 +194,22 @@ def test_a_read_error_fails_the_run_and_keeps_what_was_done(bank, tmp_path, tiny
     with pytest.raises(StorageError, match=r"red/0039\.png"):
         type(bank)(bank.address, progress=lose_a_file).add(photos, encoder=tiny)
     assert counts(bank.add(photos)) == {"unchanged": 96, "added": 23}
+
+
+def test_files_that_were_passed_over_are_counted_by_suffix(filled, photos, tmp_path):
+    for name in ("scans/1.dcm", "scans/2.DCM", "README", ".hidden"):
+        put(photos / name, b"other")
+    assert filled.add(photos).to_dict()["passed_over"] == {"": 1, ".dcm": 2}
+    assert "Passed over 3 files" in (printed := run("add", filled.address, photos))
+    assert "2 .dcm, 1 without a suffix" in printed
+    with pytest.raises(RaykbError, match=r"no usable image .* 2 \.dcm"):
+        filled.add(photos / "scans")
+
+
+def test_the_command_takes_a_folder_of_images(filled, tmp_path):
+    put(tmp_path / "train_images/7.png", picture("red", 70))
+    manifest = put(tmp_path / "train.csv", "path,label\n7.png,red")
+    assert "1 added" in run("add", filled.address, manifest, "--images", tmp_path / "train_images")
 
 
 def test_mostly_unusable_files_fail_the_run(filled, photos):
