@@ -26,12 +26,17 @@ def for_adding(
             f"The bank's encoder is {stored.name}, not {name}, and their vectors don't mix. "
             "Leave out --encoder, make another bank, or switch with: raykb reindex"
         )
-    if fit and fit != fingerprint.fit and fingerprint.name != NONE:
+    if fingerprint.name == NONE and (fit or precision):
+        raise RaykbError(
+            "A bank with --encoder none takes only vectors, "
+            f"so {'--fit' if fit else '--precision'} has no effect. Leave it out."
+        )
+    if fit and fit != fingerprint.fit:
         raise RaykbError(
             f"The bank's images are made square by {fingerprint.fit}. "
             "Leave out --fit, or switch with: raykb reindex"
         )
-    if precision and precision != fingerprint.precision and fingerprint.name != NONE:
+    if precision and precision != fingerprint.precision:
         raise RaykbError(
             f"The bank's precision is {fingerprint.precision}. "
             "Leave out --precision, or switch with: raykb reindex"

@@ -85,7 +85,9 @@ def reading(
     cache.folder().mkdir(parents=True, exist_ok=True)
     # Not in the usual folder for such files, which may be held in memory.
     with tempfile.TemporaryFile(dir=cache.folder()) as file:
-        yield Examples.stored(usable(), recipe.side, file), tally.rejected
+        with storage.writing_to(str(cache.folder())):
+            examples = Examples.stored(usable(), recipe.side, file)
+        yield examples, tally.rejected
 
 
 def _arrays(work: Callable[[Any], Iterable[torch.Tensor]], item: Any) -> Iterator[np.ndarray]:

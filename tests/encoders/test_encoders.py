@@ -13,7 +13,7 @@ import raykb
 from raykb import RaykbError, encoders, ids, images
 from raykb.encoders import models
 from raykb.encoders.torch_runtime import TorchEncoder
-from tests.makers import picture, put, stored_vectors
+from tests.makers import picture, put, random_vectors, stored_vectors, vector_file
 from tests.processes import run
 
 
@@ -117,3 +117,10 @@ def test_a_large_jpeg_decoded_small_keeps_its_vector():
     assert (small.size, whole.size) == ((375, 500), (3000, 4000))
     one, other = encoders.load(fingerprint)(np.stack([*map(fingerprint.pixels, (small, whole))]))
     assert one @ other >= 0.995
+
+
+@pytest.mark.parametrize("option", [{"fit": "pad"}, {"precision": "fast"}])
+def test_a_bank_without_an_encoder_refuses_an_encoders_options(bank, tmp_path, option):
+    file = vector_file(tmp_path / "v.parquet", random_vectors(4))
+    with pytest.raises(RaykbError, match=f"--{next(iter(option))} has no effect"):
+        bank.add(file, encoder="none", **option)
