@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 _CONTROL = r"[\x00-\x1f\x7f-\x9f]"
 _LOG_SECONDS = 15
 UNCALIBRATED = (
-    "No confidence is given and nothing is marked unknown: that takes 50 samples in the bank, "
-    "in classes with two or more different images."
+    "No confidence is given: that takes two classes, and 50 samples in classes with two or more "
+    "different images."
 )
 
 
