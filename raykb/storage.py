@@ -88,6 +88,12 @@ def resolve_optional(given: str | os.PathLike[str] | None) -> str | None:
     return None if given is None else resolve(given)
 
 
+def local_folder(given: str | os.PathLike[str], option: str) -> Path:
+    if is_s3(address := resolve(given)):
+        raise RaykbError(f"{option} takes a local folder, not {address}.")
+    return Path(address).resolve()
+
+
 def patiently(address: str, action: Callable[[], T]) -> T:
     """Runs an action on `address`, and again while an object store has passing trouble."""
     deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.1

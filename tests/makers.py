@@ -90,7 +90,7 @@ def labels_by_name(bank):
 
 def counts(tally):
     """The outcomes of an add that are not zero."""
-    names = "added unchanged relabelled replaced duplicates overridden pruned".split()
+    names = "added unchanged relabelled replaced moved duplicates overridden pruned".split()
     found = {name: getattr(tally, name) for name in names}
     found |= {"conflicts": len(tally.conflicts), "rejected": len(tally.rejected)}
     return {name: number for name, number in found.items() if number}

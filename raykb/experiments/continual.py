@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from raykb import limits, sources, storage
-from raykb.analysis import plots
+from raykb.analysis import output_kinds, overwriting, plots
 from raykb.analysis import report as reports
 from raykb.api import PathLike
 from raykb.bank.snapshot import Snapshot
@@ -54,17 +54,17 @@ def continual(
     limits.check_positive(steps=steps)
     voting = Voting(Ballot.of(vote, k))
     sources.locate([train, test])
-    if report:
-        reports.check_name(storage.resolve(report))
+    engines = Engines(engine, ray_address)
+    kept = None if keep is None else storage.local_folder(keep, "--keep")
+    if report is not None:
+        report = overwriting.check(report, output_kinds.CURVES, inputs=[train, test])
     with tempfile.TemporaryDirectory() as scratch:
-        encodings = Encodings(
-            Path(keep or scratch), encoder, Engines(engine, ray_address), progress
-        )
+        encodings = Encodings(kept or Path(scratch), encoder, engines, progress)
         stored, queries = encodings.of("train", train), encodings.of("test", test)
         result = measure(stored, queries, steps, voting, seed, progress)
     if report:
         text = f"{stored.fingerprint.name}, the {voting.ballot.vote} vote, {steps} steps."
-        reports.write_plots(storage.resolve(report), "Continual learning", text, result.plot())
+        reports.write_plots(report, "Continual learning", text, result.plot())
     return result
 
 

@@ -11,11 +11,13 @@ import numpy as np
 from PIL import Image
 
 from raykb import sources, storage
+from raykb.analysis import output_kinds, overwriting
 from raykb.api import Bank, PathLike
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError
 from raykb.progress import Progress, silent
 from raykb.records import Record
+from raykb.sources.walking import walk
 
 _IMAGES = 600  # About half a minute of encoding on two cores.
 _HELD_OUT = 5  # One image in this many is a query.
@@ -25,19 +27,20 @@ def demo(
     folder: PathLike | None = None, *, out: PathLike = "raykb-demo", progress: Progress = silent
 ) -> dict[str, Any]:
     """Stores four fifths of up to 600 images, classifies the rest, and writes into `out`."""
-    home = Path(out).resolve()
-    source = storage.resolve(folder or _write_digits(home / "digits"))
+    home = storage.local_folder(out, "--out")
+    report = overwriting.check(home / "report.html", output_kinds.REPORT)
+    with storage.writing_to(str(home)):
+        source = storage.resolve(_write_digits(home / "digits") if folder is None else folder)
     stored, queries = _split(_classes(source, home if folder else None))
     home.mkdir(parents=True, exist_ok=True)
     bank = Bank(_vacant(home), engine="local", progress=progress)
-    report = home / "report.html"
     with tempfile.TemporaryDirectory() as scratch:
         added = bank.add(_manifest(Path(scratch, "stored.csv"), stored))
         scores = bank.eval(_manifest(Path(scratch, "queries.csv"), queries), report=report)
     return scores.to_dict() | {
         "samples": added.added,
         "bank": bank.address,
-        "report": str(report),
+        "report": report,
         "example": queries[0][0],
     }
 
@@ -56,9 +59,12 @@ def _write_digits(folder: Path) -> Path:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    for number, (ink, label) in enumerate(zip(digits.images, digits.target, strict=True)):
-        path = folder / str(label) / f"{number:04}.png"
-        if not path.exists():
+    paths = [folder / str(label) / f"{n:04}.png" for n, label in enumerate(digits.target)]
+    present = (Path(file.address) for file, _ in walk(str(folder))) if folder.is_dir() else ()
+    if folder.is_file() or set(present) - set(paths):
+        raise RaykbError(f"{folder} holds files that are not the demo's. Name another --out.")
+    for path, ink in zip(paths, digits.images, strict=True):
+        if not path.exists() or not path.stat().st_size:  # A full disk leaves an empty one.
             path.parent.mkdir(parents=True, exist_ok=True)
             paper = np.pad(255 - ink * (255 / 16), 1, constant_values=255).astype(np.uint8)
             Image.fromarray(paper).resize((40, 40), Image.Resampling.BICUBIC).save(path)

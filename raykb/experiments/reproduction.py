@@ -176,10 +176,8 @@ def figure_5(encoder: str, sizes: list[int]) -> Iterator[Row]:
     from raykb.search.blocks import Block, Matrix, device_for
 
     fingerprint, generator = encoders.describe(encoder), np.random.default_rng(0)
-    encode, side = encoders.load(fingerprint), fingerprint.side
-    pixels = generator.integers(
-        0, 256, (256 if encoders.has_gpu() else 32, side, side, 3), np.uint8
-    )
+    encode, count = encoders.load(fingerprint), 256 if encoders.has_gpu() else 32
+    pixels = generator.integers(0, 256, (count, *fingerprint.input_shape), np.uint8)
     encoding = _seconds(lambda: encode(pixels)) / len(pixels)
 
     def drawn(rows: int) -> np.ndarray:

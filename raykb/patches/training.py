@@ -1,6 +1,7 @@
 """Fitting the head, on features that are worked out afresh from shifted images in each epoch."""
 
 import functools
+import io
 import itertools
 import math
 import time
@@ -164,8 +165,10 @@ class Training:
 
     def _save(self, learned: list[Tensor], optimiser: torch.optim.Optimizer, step: int) -> None:
         if self.checkpoint:
+            # By way of memory, as torch's own writer hides that the disk is full.
+            torch.save([learned, optimiser.state_dict(), step], saved := io.BytesIO())
             with storage.replacing(str(self.checkpoint)) as file:
-                torch.save([learned, optimiser.state_dict(), step], file)
+                file.write_bytes(saved.getbuffer())
 
     def _resume(self, learned: list[Tensor], optimiser: torch.optim.Optimizer) -> int:
         if not self.checkpoint or not self.checkpoint.exists():

@@ -47,6 +47,8 @@ class Engines:
     def __post_init__(self) -> None:
         if self.choice not in ENGINES:
             raise RaykbError(f"There is no engine {self.choice!r}. Choose {', '.join(ENGINES)}.")
+        if self.choice == "local" and self.ray_address:
+            raise RaykbError("--engine local joins no cluster. Drop it, or drop --address.")
 
     @contextlib.contextmanager
     def start(self, paths: Iterable[str], images: int, vectors: int = 0) -> Iterator[Engine]:
