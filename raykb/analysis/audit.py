@@ -11,8 +11,8 @@ from raykb.bank import schema
 from raykb.bank.snapshot import Snapshot
 from raykb.records import Record
 from raykb.results import Result
-from raykb.search.neighbors import Neighbors
 from raykb.vote.ballot import Ballot
+from raykb.vote.holding_out import Copies
 from raykb.vote.verdicts import Verdict
 from raykb.vote.voter import Voter
 
@@ -56,32 +56,33 @@ class Auditor:
     voter: Voter
 
     def __call__(self, samples: Sequence[Record]) -> list[Finding]:
-        voter = replace(self.voter, ballot=BALLOT)
+        voter = self.voter.for_audit()
         queries = np.array([sample.vector for sample in samples])
         decided = voter.verdicts_on_samples([sample.id for sample in samples], queries)
-        return [self._finding(sample, decided.get(n)) for n, sample in enumerate(samples)]
+        return [_finding(voter, sample, decided.get(n)) for n, sample in enumerate(samples)]
 
-    def _finding(self, sample: Record, decided: tuple[Verdict, Neighbors] | None) -> Finding:
-        uri, label = sample.location.uri, sample.location.label
-        if not decided:
-            return Finding(sample.id, uri, label, label, 0.0, False)
-        verdict, copies = decided
-        scores: dict[str, float] = defaultdict(float)
-        for name, weight in zip(verdict.neighbors.labels, verdict.weights.tolist(), strict=True):
-            scores[name] += weight
-        own = scores.pop(label, 0.0)
-        rival = max(scores, key=scores.__getitem__, default=label)
-        score = max(0.0, scores[rival]) - own
-        others = copies[copies.labels != label]
-        twins = tuple(map(Twin, others.ids.tolist(), others.uris, others.labels))[:_TWINS_NAMED]
-        # Nothing could speak for the only picture of a class, so that is no reason to doubt it.
-        sizes = self.voter.moments.counts
-        has_kin = sizes[label] > 1 + len(copies) - len(others)
-        # And a small class has few to speak for it, so the case against it must be stronger.
-        enough = _WORTH_A_LOOK * max(1, sizes[rival] / sizes[label]) ** _ALLOWANCE
-        flagged = score > 0 if twins else has_kin and score > enough
-        suggested = rival if score > 0 and scores[rival] > 0 else label
-        return Finding(sample.id, uri, label, suggested, round(score, 4), flagged, twins)
+
+def _finding(voter: Voter, sample: Record, decided: tuple[Verdict, Copies] | None) -> Finding:
+    uri, label = sample.location.uri, sample.location.label
+    if not decided:
+        return Finding(sample.id, uri, label, label, 0.0, False)
+    verdict, copies = decided
+    scores: dict[str, float] = defaultdict(float)
+    for name, weight in zip(verdict.neighbors.labels, verdict.weights.tolist(), strict=True):
+        scores[name] += weight
+    own = scores.pop(label, 0.0)
+    rival = max(scores, key=scores.__getitem__, default=label)
+    score = max(0.0, scores[rival]) - own
+    others = copies.neighbors[copies.neighbors.labels != label]
+    twins = tuple(map(Twin, others.ids.tolist(), others.uris, others.labels))[:_TWINS_NAMED]
+    # Nothing could speak for the only picture of a class, so that is no reason to doubt it.
+    has_kin = voter.has_kin(label, copies)
+    # And a small class has few to speak for it, so the case against it must be stronger.
+    sizes = voter.moments.counts
+    enough = _WORTH_A_LOOK * max(1, sizes[rival] / sizes[label]) ** _ALLOWANCE
+    flagged = score > 0 if twins else has_kin and score > enough
+    suggested = rival if score > 0 and scores[rival] > 0 else label
+    return Finding(sample.id, uri, label, suggested, round(score, 4), flagged, twins)
 
 
 def worst_first(finding: Finding) -> tuple[bool, float, str]:

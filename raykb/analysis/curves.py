@@ -7,7 +7,6 @@ from raykb.pipelines.answering import Classifier
 from raykb.pipelines.stages import batched
 from raykb.records import Record
 from raykb.vote.ballot import MAJORITY, RIDGE, Ballot
-from raykb.vote.space import Space
 from raykb.vote.voter import Voter
 
 Curves = dict[str, dict[int, float]]  # Accuracy by vote, and by k or number of samples.
@@ -19,9 +18,9 @@ _SHARES = (0.01, 0.03, 0.1, 0.3, 1.0)
 def right_answers(classifier: Classifier, queries: Sequence[Record]) -> list[bool]:
     """For each query that could be decided, whether its label is a right one."""
     return [
-        verdict.label in batch[number].location.labels
+        decision.verdict.label in batch[number].location.labels
         for batch in batched(queries, 1024)
-        for number, (verdict, _) in classifier.decide(batch).items()
+        for number, decision in classifier.decide(batch).items()
     ]
 
 
@@ -36,7 +35,7 @@ def against_k(classifier: Classifier, queries: Sequence[Record]) -> Curves:
         vote: {
             k: _accuracy(
                 classifier,
-                Voter(whole.corpus, whole.moments, whole.space, Ballot.of(vote, k)),
+                dataclasses.replace(whole, ballot=Ballot.of(vote, k), classes=None),
                 queries,
             )
             for k in ks
@@ -50,10 +49,10 @@ def against_size(classifier: Classifier, queries: Sequence[Record]) -> Curves:
     curves: Curves = {RIDGE: {}, MAJORITY: {}}
     for share in _SHARES:
         corpus = classifier.voter.corpus.narrowed(share=share)
-        if (size := (moments := corpus.moments()).counts.total()) > 1:
-            space = Space.of(moments)
+        size = corpus.moments().counts.total()
+        if size > 1:
+            smaller = Voter.of(corpus, Ballot.of())
             for vote, curve in curves.items():
-                curve[size] = _accuracy(
-                    classifier, Voter(corpus, moments, space, Ballot.of(vote)), queries
-                )
+                voter = dataclasses.replace(smaller, ballot=Ballot.of(vote))
+                curve[size] = _accuracy(classifier, voter, queries)
     return curves

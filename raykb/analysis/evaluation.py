@@ -36,6 +36,9 @@ class Evaluation(Result):
     version: int
     rejected: list[dict[str, str]]
     labels_not_in_bank: list[str]
+    # Of a bank's own samples, those that were not scored:
+    repeats: int  # how many are in a burst for which another stands,
+    labels_of_one_picture: list[str]  # and the classes that have no second picture to go by.
 
 
 class Scoring:
@@ -56,12 +59,19 @@ class Scoring:
         self._largest = max(sorted(sizes), key=sizes.__getitem__)
         self._counts: Counter[str] = Counter()
         self._rejected: list[dict[str, str]] = []
+        self._lacking_kin: set[str] = set()
         self._random = random.Random(0)
 
     def take(self, outcome: Outcome) -> None:
         answer, location = outcome.answer, outcome.query.location
         truths = [self._renames.get(label, label) for label in location.labels]
         outcome.query.location = location._replace(label=OR.join(truths))
+        if outcome.is_repeat:
+            self._counts["repeats"] += 1
+            return
+        if outcome.lacks_kin:
+            self._lacking_kin.add(location.label)
+            return
         if isinstance(answer, Failure):
             self._rejected.append({"uri": answer.uri, "reason": answer.error})
             return
@@ -82,7 +92,16 @@ class Scoring:
 
     def result(self) -> Evaluation:
         pairs, rejected = self.pairs, self._rejected
-        if not (count := self._counts["all"]):
+        count = self._counts["all"]
+        scored = {truth for truth, _ in pairs}
+        unjudged = sorted(self._lacking_kin - scored)
+        if (unjudged and len(scored) < 2) or (self._counts["repeats"] and not scored):
+            raise RaykbError(
+                "The bank has too few distinct images to judge: it takes two classes with more "
+                "than one picture each, and near-copies count as one. Add other pictures, or name "
+                "a source to test on."
+            )
+        if not count:
             example = ", such as {uri}: {reason}".format(**rejected[0]) if rejected else "."
             raise RaykbError(f"Found nothing to score. {len(rejected)} were rejected{example}")
         sizes, answered = Counter[str](), Counter[str]()
@@ -113,4 +132,6 @@ class Scoring:
             version=self._version,
             rejected=rejected,
             labels_not_in_bank=sorted(sizes.keys() - self._choices),
+            repeats=self._counts["repeats"],
+            labels_of_one_picture=unjudged,
         )

@@ -11,7 +11,6 @@ import jinja2
 from PIL import Image
 
 from raykb import storage
-from raykb.analysis import output_kinds, overwriting
 from raykb.analysis.evaluation import Evaluation
 from raykb.analysis.plots import Plots
 from raykb.bank.snapshot import ROW, Snapshot
@@ -43,6 +42,8 @@ class Report:
         self._plots: Plots = {}
 
     def take(self, outcome: Outcome) -> None:
+        if outcome.is_repeat or outcome.lacks_kin:
+            return
         answer, truths = outcome.answer, outcome.query.location.labels
         wrong = isinstance(answer, Answer) and bool(truths) and answer.label not in truths
         self._count += 1
@@ -64,10 +65,6 @@ class Report:
             queries=[_picture(self._bank, outcome.query.thumbnail) for outcome in outcomes],
             most_neighbors=_NEIGHBORS,
         )
-
-
-def check_name(address: str) -> None:
-    overwriting.check(address, output_kinds.CURVES)
 
 
 @contextlib.contextmanager

@@ -15,9 +15,12 @@ from raykb import vectors
 from raykb.bank.index import LEAST_ROWS, Index, effort_for
 from raykb.bank.parts import Holding, Part
 from raykb.bank.snapshot import ROW, Snapshot, file_of, shown
+from raykb.errors import RaykbError
 from raykb.search.blocks import Block, Matrix, device_for
+from raykb.search.bursts import Bursts
 from raykb.search.contents import Contents
 from raykb.search.corpus import Effort, Scope
+from raykb.search.distinct import DistinctContents
 
 if TYPE_CHECKING:  # FAISS is loaded only for a bank with an index.
     from raykb.bank.segments import Segments
@@ -25,6 +28,7 @@ if TYPE_CHECKING:  # FAISS is loaded only for a bank with an index.
 
 # Queries and a calibration may be on earlier ones. Versions share all that did not change.
 _VERSIONS_KEPT = 4
+_DISTINCT_KEPT = 8  # Finding one version's bursts may take several.
 _READ_BYTES = 2**22
 
 
@@ -53,18 +57,34 @@ class Shard:
         self._versions: dict[int, _Version] = {}
         self._used: dict[int, float] = {}
         self._narrowed: tuple[Scope, Contents] | None = None
+        self._distinct: dict[Scope, DistinctContents] = {}
         self._loading = threading.Lock()
         self._segments: Segments | None = None
         self._bytes_read = 0
 
     def ask(self, scope: Scope, method: str, *arguments: Any) -> Any:
         """Calls a method of the `Contents` that this shard has in that scope."""
+        return getattr(self._within(scope), method)(*arguments)
+
+    def _within(self, scope: Scope) -> Contents:
+        if scope.bursts:
+            return self._without_repeats(scope, scope.bursts)
         contents = self._contents(scope.version)
-        if scope != Scope(scope.version):
-            if not (last := self._narrowed) or last[0] != scope:
-                last = self._narrowed = scope, contents.narrowed(scope.labels, scope.share)
-            contents = last[1]
-        return getattr(contents, method)(*arguments)
+        if scope == Scope(scope.version):
+            return contents
+        if not (last := self._narrowed) or last[0] != scope:
+            last = self._narrowed = scope, contents.narrowed(scope.labels, scope.share)
+        return last[1]
+
+    def _without_repeats(self, scope: Scope, bursts: Bursts) -> DistinctContents:
+        whole, held = self._within(scope._replace(bursts=None)), self._distinct
+        if scope in held:
+            return held[scope]
+        alike = (each for its, each in reversed(held.items()) if its.bursts == bursts)
+        distinct = DistinctContents(whole, bursts, next(alike, None))
+        recent = [pair for pair in held.items() if pair[0].version in self._versions]
+        self._distinct = dict([*recent[1 - _DISTINCT_KEPT :], (scope, distinct)])
+        return distinct
 
     def load(self, version: int, effort: Effort | None = None) -> Holding:
         """Makes a version ready for queries."""
@@ -163,8 +183,19 @@ class Shard:
             matrix = Matrix.of(stored, device_for(stored.nbytes))
             matrix_rows = samples["row"].to_numpy()
         block = Block(matrix, matrix_rows.searchsorted(rows), pa.record_batch(samples))
+        _check_finite(block)
         return _Slice(
             files, deletions, matrix_rows, block, fragment.metadata.physical_rows >= LEAST_ROWS
+        )
+
+
+def _check_finite(block: Block) -> None:
+    """Release 0.1.0 stored whatever an encoder gave it."""
+    is_finite = block.matrix.lengths.isfinite().cpu().numpy()[block.positions]
+    if broken := block.samples["id"].filter(~is_finite).to_pylist():
+        raise RaykbError(
+            f"The vectors of {len(broken):,} samples have a NaN, so the bank can't be searched. "
+            f"Take them out with: raykb remove BANK {' '.join(broken[:100])}"
         )
 
 

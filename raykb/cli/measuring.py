@@ -35,6 +35,7 @@ def eval(
     label_separator: options.LabelSeparator = None,
     path_column: options.PathColumn = None,
     label_column: options.LabelColumn = None,
+    images: options.Images = None,
     engine: options.Engine = "auto",
     address: options.Address = None,
     json: options.Json = False,
@@ -57,6 +58,7 @@ def eval(
             label_depth=label_depth,
             path_column=path_column,
             label_column=label_column,
+            images=images,
         )
     print_scores(scores, json, "bank")
     if json:
@@ -65,6 +67,8 @@ def eval(
         f"{scores.near_duplicates:,} queries have a near-duplicate in the bank"
         + (", which was left out with them." if not sources and scores.near_duplicates else ".")
     )
+    if scores.repeats:
+        print(f"Each burst of near-copies was one query, so {scores.repeats:,} were left out.")
     if scores.calibration_error is None:
         printing.note(printing.UNCALIBRATED)
     else:
@@ -79,6 +83,12 @@ def print_scores(scores: "Evaluation", json: bool, classifier: str) -> None:
         names = printable(", ".join(missing[:10]))
         printing.note(
             f"{len(missing)} labels are not in the {classifier}, so always missed: {names}"
+        )
+    if unjudged := scores.labels_of_one_picture:
+        names = printable(", ".join(unjudged[:10]))
+        printing.note(
+            f"{len(unjudged):,} classes have too few distinct images to judge, "
+            f"and are not in the scores: {names}"
         )
     if json:
         return printing.as_json(scores.to_dict())

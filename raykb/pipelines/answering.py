@@ -29,6 +29,15 @@ class Outcome(NamedTuple):
     query: Record
     rows: tuple[int, ...] = ()  # Of the answer's neighbors.
     has_duplicate: bool = False
+    # A bank's own sample is not scored if another stands for its burst,
+    is_repeat: bool = False
+    lacks_kin: bool = False  # or if its class has no other picture.
+
+
+class Decision(NamedTuple):
+    verdict: Verdict
+    has_duplicate: bool
+    lacks_kin: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,30 +48,46 @@ class Classifier:
 
     def __call__(self, records: Sequence[Record], found: Neighbors | None = None) -> list[Outcome]:
         """`found` may bring the search's result: a row for each record that has a vector."""
-        numbers = [n for n, record in enumerate(records) if record.vector is not None]
-        decided = self.decide([records[n] for n in numbers], found) if numbers else {}
-        outcomes = [
-            Outcome(
-                Failure(each.location.uri, each.error or "no other sample is left to vote"), each
-            )
-            for each in records
+        outcomes = list(map(self._undecided, records))
+        numbers = [
+            number
+            for number, each in enumerate(outcomes)
+            if each.query.vector is not None and not each.is_repeat
         ]
+        decided = self.decide([records[n] for n in numbers], found) if numbers else {}
         queries = [records[numbers[n]].location for n in decided]
-        answers = self.voter.answers(queries, [verdict for verdict, _ in decided.values()])
-        for (n, (verdict, copies)), answer in zip(decided.items(), answers, strict=True):
+        answers = self.voter.answers(queries, [each.verdict for each in decided.values()])
+        for (n, decision), answer in zip(decided.items(), answers, strict=True):
+            verdict, has_duplicate, lacks_kin = decision
             rows = tuple(verdict.neighbors.rows[self.voter.weightiest(verdict)].tolist())
-            outcomes[numbers[n]] = Outcome(answer, records[numbers[n]], rows, copies > 0)
+            outcomes[numbers[n]] = Outcome(
+                answer, records[numbers[n]], rows, has_duplicate, lacks_kin=lacks_kin
+            )
         return outcomes
+
+    def _undecided(self, record: Record) -> Outcome:
+        failure = Failure(record.location.uri, record.error or "no other sample is left to vote")
+        if not self.are_samples or record.vector is None:
+            return Outcome(failure, record)
+        is_repeat = self.voter.bursts.is_repeat(record.id, record.vector, record.location.label)
+        return Outcome(failure, record, is_repeat=is_repeat)
 
     def decide(
         self, records: Sequence[Record], found: Neighbors | None = None
-    ) -> dict[int, tuple[Verdict, int]]:
+    ) -> dict[int, Decision]:
         voter, queries = self.voter, np.array([record.vector for record in records])
         if self.are_samples:
             ids, metas = [each.id for each in records], [each.location.meta for each in records]
             decided = voter.verdicts_on_samples(ids, queries, metas, self.group_by)
-            return {n: (verdict, len(copies)) for n, (verdict, copies) in decided.items()}
+            return {
+                n: Decision(
+                    verdict,
+                    has_duplicate=len(copies.neighbors) > 0,
+                    lacks_kin=not voter.has_kin(records[n].location.label, copies),
+                )
+                for n, (verdict, copies) in decided.items()
+            }
         if found is None:
             found = voter.corpus.search(queries, max(voter.ballot.k, _GAP_DEPTH))
-        copies = (near_duplicates(distances, voter.space.spread) for distances in found.distances)
-        return dict(enumerate(zip(voter.verdicts(queries, found), copies, strict=True)))
+        copied = (near_duplicates(each, voter.space.spread) > 0 for each in found.distances)
+        return dict(enumerate(map(Decision, voter.verdicts(queries, found), copied)))

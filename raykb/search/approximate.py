@@ -63,6 +63,9 @@ class Indexed:
             self._bitmap = np.packbits(live, bitorder="little")
             self._selector = faiss.IDSelectorBitmap(self._bitmap)
 
+    def narrowed(self, blocks: Sequence[Block]) -> "Indexed":
+        return Indexed(self.segment, blocks)
+
     def search(self, queries: np.ndarray, k: int, effort: Effort) -> Neighbors:
         lists, count = effort.for_k(k)
         if 4 * count > self._total:

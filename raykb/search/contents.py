@@ -30,9 +30,9 @@ class Contents:
         """`indexed` gives the parts of the blocks that an index of that name covers."""
         self.indexed = functools.lru_cache(1)(indexed)
         self.blocks = blocks
-        self._dimension = dimension
+        self.dimension = dimension
         self._moments: Moments | None = None
-        if earlier and earlier._moments and earlier._dimension == dimension:
+        if earlier and earlier._moments and earlier.dimension == dimension:
             gone, come = _differing(earlier.blocks, blocks), _differing(blocks, earlier.blocks)
             if gone and come:  # A merge of fragments moves many rows, and changes none.
                 gone, come = _not_among(gone, come), _not_among(come, gone)
@@ -51,7 +51,7 @@ class Contents:
                 ends = pc.utf8_slice_codeunits(block.samples["id"], -8)
                 chosen &= pc.less(ends, f"{int(share * 16**8):08x}").to_numpy(False)
             blocks.append(block.where(chosen))
-        return Contents([block for block in blocks if len(block)], self._dimension)
+        return Contents([block for block in blocks if len(block)], self.dimension)
 
     def search(self, queries: np.ndarray, k: int, effort: Effort | None) -> Neighbors:
         indexed = self.indexed(effort.index_name) if effort else ()
@@ -65,7 +65,7 @@ class Contents:
 
     def vectors(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Those of the ascending rows that are held here, and their vectors."""
-        found, vectors = [rows[:0]], [np.empty((0, self._dimension), np.float16)]
+        found, vectors = [rows[:0]], [np.empty((0, self.dimension), np.float16)]
         for block in self.blocks:
             held = block.samples["row"].to_numpy()
             wanted = rows[rows.searchsorted(held[0]) : rows.searchsorted(held[-1], "right")]
@@ -105,7 +105,7 @@ class Contents:
             return Moments.of(block.vectors(rows), block.samples["label"][rows].to_pylist())
 
         tiles = ((each, slice(n, n + 4096)) for each in blocks for n in range(0, len(each), 4096))
-        return sum(spread(of, tiles), Moments.empty(self._dimension))
+        return sum(spread(of, tiles), Moments.empty(self.dimension))
 
 
 def _differing(blocks: Sequence[Block], others: Sequence[Block]) -> list[Block]:

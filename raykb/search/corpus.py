@@ -3,11 +3,12 @@
 import functools
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from raykb.search.bursts import ALONE, Bursts
 from raykb.search.moments import Moments
 from raykb.search.neighbors import Neighbors, merge
 
@@ -20,6 +21,7 @@ class Scope(NamedTuple):
     version: int
     labels: frozenset[str] | None = None
     share: float = 1.0  # A random part, chosen by id.
+    bursts: Bursts | None = None  # Of each of these, only its representative counts.
 
 
 class Effort(NamedTuple):
@@ -55,6 +57,17 @@ class Corpus:
 
     def narrowed(self, labels: frozenset[str] | None = None, share: float = 1.0) -> "Corpus":
         return Corpus(self.ask, Scope(self.scope.version, labels, share))
+
+    def distinct(self, bursts: Bursts) -> "Corpus":
+        """The same samples, with one representative in place of each burst."""
+        return replace(self, scope=self.scope._replace(bursts=bursts or None))
+
+    def burst_numbers(self, rows: np.ndarray) -> np.ndarray:
+        """For rows in an array of any shape, the number of each one's burst in this scope."""
+        if not self.scope.bursts:
+            return np.full(rows.shape, ALONE)
+        ascending, places = np.unique(rows, return_inverse=True)
+        return np.asarray(np.max(self.ask(self.scope, "burst_numbers", ascending), axis=0)[places])
 
     def search(self, queries: np.ndarray, k: int) -> Neighbors:
         return merge(self.ask(self.scope, "search", queries, k, self.effort), k)

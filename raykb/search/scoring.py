@@ -111,9 +111,14 @@ def nearest(
     samples = pa.concat_batches(parts)
     # Widening the bytes is many times as fast as making strings of them.
     digits = np.frombuffer(samples["id"].buffers()[2], np.uint8, 32 * len(samples))
+    ids, nearest_distances = digits.astype(np.uint32).view("U32"), distances[:, :tied].cpu().numpy()
+    if tied > 2 * k:  # Thousands may be tied, and numbers sort much faster than ids do.
+        chosen = np.lexsort((ids.argsort().argsort()[places], nearest_distances), axis=1)[:, :k]
+        places = np.take_along_axis(places, chosen, axis=1)
+        nearest_distances = np.take_along_axis(nearest_distances, chosen, axis=1)
     found = Neighbors(
-        digits.astype(np.uint32).view("U32")[places],
-        distances[:, :tied].cpu().numpy(),
+        ids[places],
+        nearest_distances,
         *(samples[name].to_numpy(False)[places] for name in ("label", "uri", "meta", "row")),
     )
     return merge([found], k)

@@ -17,11 +17,6 @@ class Ballot:
     evidence: int  # How many of them an answer lists.
     auditing: bool = False
 
-    @property
-    def ridge(self) -> float:
-        """Spreads the weights more evenly in an audit, where neighbors may be wrong too."""
-        return 1.0 if self.auditing else 0.3
-
     @classmethod
     def of(
         cls, vote: str | None = None, k: int | None = None, evidence: int | None = None
@@ -29,6 +24,8 @@ class Ballot:
         vote = vote or RIDGE
         if vote not in _USUAL_K:
             raise RaykbError(f"There is no vote {vote!r}. Choose from: {', '.join(_USUAL_K)}.")
+        if vote == ZERO_SHOT and (k not in (None, _USUAL_K[vote]) or evidence):
+            raise RaykbError("A zero-shot vote has no neighbors. Drop -k and --evidence.")
         limits.check_k(k := _USUAL_K[vote] if k is None else k)
         if evidence is None:
             evidence = k if vote == MAJORITY else _USUAL_EVIDENCE

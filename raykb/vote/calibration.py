@@ -10,6 +10,7 @@ from raykb.vote.verdicts import Verdict
 
 LEAST_SAMPLES = 50
 _UNKNOWN_RATE = 0.045  # Of queries that do belong to one of the bank's classes.
+_DOUBT_WIDTH = 0.3  # In familiarity, which sums three standard scores.
 
 
 def _signals(verdicts: Sequence[Verdict]) -> np.ndarray:
@@ -42,13 +43,17 @@ class Calibration:
             center.tolist(), scale.tolist(), _logistic(standard, right).tolist(), float(least)
         )
 
-    def judge(self, verdicts: Sequence[Verdict]) -> list[tuple[float, bool]]:
-        """For each, the chance that its label is right, and whether it is of no known class."""
+    def chances(self, verdicts: Sequence[Verdict]) -> tuple[np.ndarray, np.ndarray]:
+        """That each label is right if the image is of a known class, and that it is of one.
+
+        A bank has no images of no class to learn the second from. It is a half at the least
+        familiarity that passes for known, and falls quickly below.
+        """
         standard = (_signals(verdicts) - self.center) / self.scale
-        unknown = _familiarity(standard) < self.least_familiar
+        known = _sigmoid((_familiarity(standard) - self.least_familiar) / _DOUBT_WIDTH)
         # Far from every sample there is nothing to go by, so the fit is not extended there.
-        chances = _sigmoid(standard.clip(-4, 4) @ self.slopes[:-1] + self.slopes[-1])
-        return list(zip(chances.tolist(), unknown.tolist(), strict=True))
+        right = _sigmoid(standard.clip(-4, 4) @ self.slopes[:-1] + self.slopes[-1])
+        return right, known
 
 
 def _familiarity(standard: np.ndarray) -> np.ndarray:

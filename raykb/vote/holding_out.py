@@ -1,17 +1,20 @@
-"""Voting on a bank's own samples as if they, and their near-duplicates, were not in it."""
+"""Voting on a bank's own samples as if they, and all their copies, were not in it."""
 
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from raykb.search.bursts import ALONE, Bursts
 from raykb.search.corpus import Corpus
 from raykb.search.moments import Moments
 from raykb.search.neighbors import Neighbors
 from raykb.vote.space import Space
+from raykb.vote.thinning import Nearby
 
 _FOLDS = 20
 _BATCH = 256  # Of one search, so that a server can put an edit between two.
@@ -21,15 +24,26 @@ _SURELY, _POSSIBLY = 0.2, 0.6
 _GAP = 0.7
 
 
+def are_surely_copies(distances: np.ndarray, spread: float) -> np.ndarray:
+    return distances <= max(_SURELY * spread, 1e-6)
+
+
 def near_duplicates(distances: np.ndarray, spread: float) -> int:
     """How many of a query's first neighbors are near-duplicates of it.
 
     They are far closer than a class's members usually are, or fairly close and set off from all
     the rest. Both measures are the bank's own, so they hold for any encoder.
     """
-    close = distances <= max(_SURELY * spread, 1e-6)
+    close = are_surely_copies(distances, spread)
     close[:-1] |= (distances[:-1] < _POSSIBLY * spread) & (distances[:-1] < _GAP * distances[1:])
     return int(np.flatnonzero(close).max(initial=-1)) + 1
+
+
+class Copies(NamedTuple):
+    """What shows the same picture as a sample: its near-duplicates, and frames of its burst."""
+
+    neighbors: Neighbors
+    counts: Counter[str]  # Of those and the sample itself by label, with a burst as one.
 
 
 @dataclass(frozen=True)
@@ -39,14 +53,22 @@ class HeldOut:
     numbers: list[int]
     found: list[Neighbors]
     space: Space
-    duplicates: list[Neighbors]  # Each one's near-duplicates.
+    copies: list[Copies]
+
+
+class _Searched(NamedTuple):
+    nearby: Nearby
+    left_out: np.ndarray  # For each of those, whether it must not vote.
+    copies: Copies
 
 
 @dataclass(frozen=True)
 class HoldingOut:
     corpus: Corpus
-    moments: Moments
+    bursts: Bursts
+    moments: Moments  # With each burst as one sample.
     spread: float
+    search: Callable[[np.ndarray, int], list[Nearby]]  # As the vote does it.
     group_by: str | None = None
     # Where all of a class look alike, only they can say whether a sample is one of them.
     spares_classes: bool = False
@@ -60,56 +82,67 @@ class HoldingOut:
         count = min(len(ids), math.ceil(_FOLDS * len(ids) / self.moments.counts.total()))
         folds = []
         for fold in range(count):
-            numbers = [n for n in range(fold, len(ids), count) if not searched[n][1].all()]
-            if numbers:
-                gone = [searched[n][0][searched[n][1]] for n in numbers]
-                folds.append(
-                    HeldOut(
-                        numbers,
-                        [searched[n][0][~searched[n][1]][:k] for n in numbers],
-                        self._space_without(Neighbors.concatenate(gone, axis=0)),
-                        [searched[n][2] for n in numbers],
-                    )
-                )
+            numbers = [n for n in range(fold, len(ids), count) if not searched[n].left_out.all()]
+            if members := [searched[n] for n in numbers]:
+                found = [each.nearby.neighbors[~each.left_out][:k] for each in members]
+                copies = [each.copies for each in members]
+                folds.append(HeldOut(numbers, found, self._space_without(members), copies))
         return folds
 
     def _search(
         self, ids: Sequence[str], queries: np.ndarray, k: int, metas: Sequence[str]
-    ) -> dict[int, tuple[Neighbors, np.ndarray, Neighbors]]:
-        """For each sample its neighbors, which of them to leave out, and its near-duplicates."""
-        searched, waiting, depth = {}, list(range(len(ids))), k + _SPARE
+    ) -> dict[int, _Searched]:
+        """Searches deeper for each sample that is left with fewer than k neighbors."""
+        searched: dict[int, _Searched] = {}
+        waiting, depth = list(range(len(ids))), k + _SPARE
+        distinct = self.moments.counts.total()
         while waiting:
             short = []
-            for number, nearest in zip(waiting, self._each(queries[waiting], depth), strict=True):
-                left_out = nearest.ids == ids[number]
-                others = np.flatnonzero(~left_out)
-                copies = near_duplicates(nearest.distances[others], self.spread)
-                if not (self.spares_classes and self._are_a_class(nearest.labels[others[:copies]])):
-                    left_out[others[:copies]] = True
-                if group := self._group(metas[number]):
-                    left_out |= [self._group(meta) == group for meta in nearest.metas]
-                searched[number] = nearest, left_out, nearest[others[:copies]]
-                if (~left_out).sum() < k and len(nearest) == depth < _DEEPEST:
+            for number, nearby in zip(waiting, self._each(queries[waiting], depth), strict=True):
+                searched[number] = self._leave_out(ids[number], metas[number], nearby)
+                found = len(nearby.neighbors)
+                has_all = found >= distinct and found != depth
+                if (~searched[number].left_out).sum() < k and not has_all and depth < _DEEPEST:
                     short.append(number)
             waiting, depth = short, min(_DEEPEST, 3 * depth)
         return searched
 
-    def _each(self, queries: np.ndarray, k: int) -> Iterator[Neighbors]:
+    def _each(self, queries: np.ndarray, k: int) -> Iterator[Nearby]:
         for start in range(0, len(queries), _BATCH):
-            found = self.corpus.search(queries[start : start + _BATCH], k)
-            yield from (found[row] for row in range(len(found)))
+            yield from self.search(queries[start : start + _BATCH], k)
 
-    def _are_a_class(self, labels: np.ndarray) -> bool:
+    def _leave_out(self, id_: str, meta: str, nearby: Nearby) -> _Searched:
+        nearest, bursts = nearby.neighbors, nearby.bursts
+        is_itself = nearest.ids == id_
+        others = np.flatnonzero(~is_itself)
+        is_copy = np.zeros(len(nearest), bool)
+        is_copy[others[: near_duplicates(nearest.distances[others], self.spread)]] = True
+        # If it did not find itself, samples that equal it came first, and they share its burst.
+        related = np.append(bursts[is_copy], bursts[is_itself.argmax()])
+        is_copy |= np.isin(bursts, related[related != ALONE]) & ~is_itself
+        left_out = is_itself
+        if not (self.spares_classes and self._are_a_class(nearby[is_copy])):
+            left_out = is_itself | is_copy
+        if group := self._group(meta):
+            left_out = left_out | [self._group(each) == group for each in nearest.metas]
+        copies = Copies(nearest[is_copy], nearby[is_copy | is_itself].distinct_labels())
+        return _Searched(nearby, left_out, copies)
+
+    def _are_a_class(self, copies: Nearby) -> bool:
         sizes = self.moments.counts
-        return any(count >= max(2, sizes[label] / 2) for label, count in Counter(labels).items())
+        return any(n >= max(2, sizes[label] / 2) for label, n in copies.distinct_labels().items())
 
     def _group(self, meta: str) -> str | None:
         return json.loads(meta).get(self.group_by) if self.group_by else None
 
-    def _space_without(self, gone: Neighbors) -> Space:
-        rows, first = np.unique(gone.rows, return_index=True)
-        if 0 < len(rows) < self.moments.counts.total():
-            return Space.of(
-                self.moments - Moments.of(self.corpus.vectors(rows), gone.labels[first].tolist())
-            )
+    def _space_without(self, members: Sequence[_Searched]) -> Space:
+        gone = Neighbors.concatenate([e.nearby.neighbors[e.left_out] for e in members], axis=0)
+        bursts = np.concatenate([each.nearby.bursts[each.left_out] for each in members])
+        alone = gone[bursts == ALONE]
+        rows, first = np.unique(alone.rows, return_index=True)
+        vectors, labels = self.bursts.representatives(np.unique(bursts[bursts != ALONE]).tolist())
+        vectors += list(self.corpus.vectors(rows))
+        labels += alone.labels[first].tolist()
+        if 0 < len(labels) < self.moments.counts.total():
+            return Space.of(self.moments - Moments.of(np.array(vectors), labels))
         return Space.of(self.moments)

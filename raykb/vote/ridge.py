@@ -1,15 +1,36 @@
 """The ridge vote: the mix of neighbors that best rebuilds the query gives each its weight."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
+_NARROW_WIDTH = 0.1
 
-def weights(query: np.ndarray, neighbors: np.ndarray, ridge: float) -> np.ndarray:
+
+class Kernel(NamedTuple):
+    """How alike two mapped vectors are: a wide Gaussian, plus a narrow one."""
+
+    narrow: float  # The height of the narrow one, which only near-copies share.
+    ridge: float  # What each sample shares with no other, not even a query that equals it.
+
+    def __call__(self, cosines: np.ndarray) -> np.ndarray:
+        gaps = cosines - 1
+        return np.asarray(np.exp(gaps) + self.narrow * np.exp(gaps / _NARROW_WIDTH))
+
+
+# A sample's label holds for that image and its near-copies, whatever its neighbors say.
+TRUSTING = Kernel(narrow=0.3, ridge=0.001)
+# In an audit any label may be wrong, so the weights are spread more evenly.
+DOUBTING = Kernel(narrow=0.0, ridge=1.0)
+
+
+def weights(query: np.ndarray, neighbors: np.ndarray, kernel: Kernel) -> np.ndarray:
     """For a mapped query [dimension] and its mapped neighbors [k, dimension].
 
     Near-copies share one weight between them, and a weight may be negative.
     """
-    kernel = np.exp(neighbors @ neighbors.T - 1)
-    kernel[np.diag_indices_from(kernel)] += ridge
-    factor = cho_factor(kernel.T, overwrite_a=True, check_finite=False)
-    return np.asarray(cho_solve(factor, np.exp(neighbors @ query - 1), check_finite=False), float)
+    among = kernel(neighbors @ neighbors.T)
+    among[np.diag_indices_from(among)] += kernel.ridge
+    factor = cho_factor(among.T, overwrite_a=True, check_finite=False)
+    return np.asarray(cho_solve(factor, kernel(neighbors @ query), check_finite=False), float)

@@ -10,6 +10,7 @@ from raykb.search.moments import STEPS, Moments
 _SHRINKAGE = 0.05  # Of the scatter's mean eigenvalue.
 _PRIOR_SAMPLES = 100  # As if so many samples had varied equally in every direction.
 _EMPHASIS = 5.0  # On the directions in which classes differ.
+_MOST_FAVOUR = 14.0  # The largest ratio of two classes' factors.
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class Space:
 
         arrays = (each.astype(np.float32) for each in (mean, within, overall, mapping, centers))
         mean, within, overall, mapping, centers = arrays
-        factors = dict(zip(labels, np.sqrt(sizes.mean() / sizes).tolist(), strict=True))
+        counted = sizes.clip(min=sizes.max() / _MOST_FAVOUR**2)
+        factors = dict(zip(labels, np.sqrt(counted.mean() / counted).tolist(), strict=True))
         spread = np.trace(scatter) / (count - len(labels)) if trust else variance
         return cls(mean, within, overall, mapping, centers, factors, float(spread))
 

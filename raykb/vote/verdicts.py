@@ -50,12 +50,13 @@ def decide(
     units = vectors.unit(queries).astype(np.float32)
     found = [each[: ballot.k] for each in found]
     if ballot.vote == RIDGE:
+        kernel = ridge.DOUBTING if ballot.auditing else ridge.TRUSTING
         step = max(1, _ROWS_AT_ONCE // ballot.k)
         parts = (slice(start, start + step) for start in range(0, len(found), step))
         weights = [
             each
             for part in parts
-            for each in _ridge(units[part], found[part], corpus, space, ballot.ridge)
+            for each in _ridge(units[part], found[part], corpus, space, kernel)
         ]
     else:
         weights = [np.full(len(each), (ballot.vote == MAJORITY) / len(each)) for each in found]
@@ -67,12 +68,16 @@ def decide(
 
 
 def _ridge(
-    queries: np.ndarray, found: Sequence[Neighbors], corpus: Corpus, space: Space, term: float
+    queries: np.ndarray,
+    found: Sequence[Neighbors],
+    corpus: Corpus,
+    space: Space,
+    kernel: ridge.Kernel,
 ) -> list[np.ndarray]:
     rows = np.unique(np.concatenate([each.rows for each in found]))
     mapped = space.map(corpus.vectors(rows))
     return [
-        ridge.weights(query, mapped[rows.searchsorted(each.rows)], term)
+        ridge.weights(query, mapped[rows.searchsorted(each.rows)], kernel)
         * [space.factors.get(label, 1.0) for label in each.labels]
         for query, each in zip(space.map(queries), found, strict=True)
     ]

@@ -13,24 +13,30 @@ import numpy as np
 
 from raykb import cache
 from raykb.records import Location
+from raykb.search.bursts import Bursts
 from raykb.search.corpus import Corpus
 from raykb.search.moments import Moments
 from raykb.search.neighbors import Neighbors
+from raykb.vote import thinning
 from raykb.vote.answer import Answer, Neighbor
-from raykb.vote.ballot import Ballot
+from raykb.vote.ballot import RIDGE, Ballot
 from raykb.vote.calibration import LEAST_SAMPLES, Calibration
-from raykb.vote.holding_out import HoldingOut
+from raykb.vote.finding_bursts import STRAYS, find_bursts
+from raykb.vote.holding_out import Copies, HoldingOut, are_surely_copies
 from raykb.vote.space import Space
+from raykb.vote.thinning import Nearby
 from raykb.vote.verdicts import Verdict, decide
 from raykb.vote.zero_shot import Classes
 
 PROBES = 2000
+_PROBES_NEIGHBORS = 400_000  # In all, so that a large k takes no more memory than the usual one.
 
 
 @dataclass(frozen=True)
 class Voter:
     corpus: Corpus
-    moments: Moments
+    bursts: Bursts
+    moments: Moments  # With each burst as one sample.
     space: Space
     ballot: Ballot
     classes: Classes | None = None  # For a zero-shot vote.
@@ -38,13 +44,33 @@ class Voter:
 
     @classmethod
     def of(cls, corpus: Corpus, ballot: Ballot) -> "Voter":
-        moments = corpus.moments()
-        return cls(corpus, moments, Space.of(moments), ballot)
+        return cls._with_bursts(corpus, find_bursts(corpus), ballot)
+
+    def for_audit(self) -> "Voter":
+        """Where a burst is nearly all of its class, only its frames can speak for one another."""
+        ballot, sizes = dataclasses.replace(Ballot.of(), auditing=True), self.moments.counts
+        bursts = Bursts(tuple(each for each in self.bursts.each if sizes[each.label] > 1 + STRAYS))
+        if bursts == self.bursts:
+            return Voter(self.corpus, bursts, self.moments, self.space, ballot)
+        return self._with_bursts(self.corpus, bursts, ballot)
+
+    @classmethod
+    def _with_bursts(cls, corpus: Corpus, bursts: Bursts, ballot: Ballot) -> "Voter":
+        moments = corpus.distinct(bursts).moments()
+        return cls(corpus, bursts, moments, Space.of(moments), ballot)
 
     def verdicts(self, queries: np.ndarray, found: Neighbors | None = None) -> list[Verdict]:
-        found = self.corpus.search(queries, self.ballot.k) if found is None else found
-        rows = [found[number] for number in range(len(found))]
-        return decide(queries, rows, self.ballot, self.corpus, self.space, self.classes)
+        """`found` may bring the result of a search for at least k."""
+        voting = [each.neighbors for each in self._nearby(queries, self.ballot.k, found)]
+        return decide(queries, voting, self.ballot, self.corpus, self.space, self.classes)
+
+    def _nearby(self, queries: np.ndarray, k: int, found: Neighbors | None = None) -> list[Nearby]:
+        found = self.corpus.search(queries, k) if found is None else found[:, :k]
+        all_can_vote = found.rows.shape[1] < self.ballot.k
+        if self.ballot.vote == RIDGE and not all_can_vote:
+            return thinning.thinned(self.corpus, self.bursts, queries, found)
+        # Nothing is crowded out, or it is the paper's vote, which takes neighbors as they come.
+        return thinning.with_bursts(self.corpus, self.bursts, found)
 
     def verdicts_on_samples(
         self,
@@ -52,19 +78,27 @@ class Voter:
         queries: np.ndarray,
         metas: Sequence[str] = (),
         group_by: str | None = None,
-    ) -> dict[int, tuple[Verdict, Neighbors]]:
-        """By number, each sample's verdict from the others, and its near-duplicates."""
+    ) -> dict[int, tuple[Verdict, Copies]]:
+        """By number, each sample's verdict from the others, and its copies."""
         holding = HoldingOut(
-            self.corpus, self.moments, self.space.spread, group_by, self.ballot.auditing
+            self.corpus,
+            self.bursts,
+            self.moments,
+            self.space.spread,
+            search=self._nearby,
+            group_by=group_by,
+            spares_classes=self.ballot.auditing,
         )
-        decided: dict[int, tuple[Verdict, Neighbors]] = {}
+        decided: dict[int, tuple[Verdict, Copies]] = {}
         for fold in holding.folds(ids, queries, self.ballot.k, metas):
             own = queries[fold.numbers]
             verdicts = decide(own, fold.found, self.ballot, self.corpus, fold.space, self.classes)
-            decided.update(
-                zip(fold.numbers, zip(verdicts, fold.duplicates, strict=True), strict=True)
-            )
+            decided.update(zip(fold.numbers, zip(verdicts, fold.copies, strict=True), strict=True))
         return decided
+
+    def has_kin(self, label: str, copies: Copies) -> bool:
+        """Whether a sample's class has another picture than it and its copies."""
+        return self.moments.counts[label] > max(1, copies.counts[label])
 
     def calibrated(self) -> "Voter":
         """The same vote with a confidence, if the bank's own samples are enough to give one."""
@@ -84,14 +118,12 @@ class Voter:
         return dataclasses.replace(self, calibration=calibration)
 
     def _calibrate(self) -> Calibration | None:
-        probes = self.corpus.probes(PROBES)
+        count = min(PROBES, _PROBES_NEIGHBORS // self.ballot.k)
+        probes = self.corpus.distinct(self.bursts).probes(count)
         ids, labels, _, _, vectors = zip(*probes, strict=True)
         decided = self.verdicts_on_samples(ids, np.stack(vectors))
         # A class's only picture says nothing of how a second one would fare.
-        counts = self.moments.counts
-        telling = [
-            n for n, (_, copies) in sorted(decided.items()) if counts[labels[n]] > len(copies) + 1
-        ]
+        telling = [n for n in sorted(decided) if self.has_kin(labels[n], decided[n][1])]
         return Calibration.fit([decided[n][0] for n in telling], [labels[n] for n in telling])
 
     def _digest(self) -> str:
@@ -99,6 +131,7 @@ class Voter:
         texts = self.classes.vectors.round(3).tobytes() if self.classes else b""
         parts = (
             self.moments.digest(),
+            self.bursts.digest,
             self.ballot.vote,
             self.ballot.k,
             texts,
@@ -108,9 +141,7 @@ class Voter:
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def answers(self, queries: Sequence[Location], verdicts: Sequence[Verdict]) -> list[Answer]:
-        judged: Sequence[tuple[float | None, bool]] = [(None, False)] * len(verdicts)
-        if self.calibration and verdicts:
-            judged = self.calibration.judge(verdicts)
+        judged = self._judge(verdicts)
         return [
             Answer(
                 query.uri,
@@ -124,6 +155,20 @@ class Voter:
             )
             for query, verdict, (confidence, unknown) in zip(queries, verdicts, judged, strict=True)
         ]
+
+    def _judge(self, verdicts: Sequence[Verdict]) -> list[tuple[float | None, bool]]:
+        """Each one's confidence, and whether it is unknown."""
+        if not (self.calibration and verdicts):
+            return [(None, False)] * len(verdicts)
+        right, known = self.calibration.chances(verdicts)
+        # However odd an image is, a person who stored it has said what it shows.
+        nearest = np.array([verdict.neighbors.distances[0] for verdict in verdicts])
+        known[are_surely_copies(nearest, self.space.spread)] = 1.0
+        unknown = (known < 0.5).tolist()
+        if len(self.moments.counts) == 1:  # No sample has shown what a wrong answer looks like.
+            return [(None, each) for each in unknown]
+        # The label is right only if the image is of some class, so neither chance can be exceeded.
+        return list(zip(np.minimum(right, known).tolist(), unknown, strict=True))
 
     def weightiest(self, verdict: Verdict) -> np.ndarray:
         """The numbers of the neighbors that an answer lists, nearest first."""

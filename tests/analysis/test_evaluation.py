@@ -8,7 +8,7 @@ from tests.makers import clusters, put, random_vectors, vector_bank, vector_file
 
 
 def test_scores_are_those_worked_out_by_hand(tmp_path):
-    bank = vector_bank(tmp_path, [[1, 0], [1, 0.1], [0, 1]], ["a", "a", "b"])
+    bank = vector_bank(tmp_path, [[1, 0], [1, 0.35], [0, 1]], ["a", "a", "b"])
     vectors = [[1, 0], [1, 0.7], [0.5, 1], [0.5, 1], [0.5, 1], [0, 0]]
     file = vector_file(tmp_path / "test.parquet", vectors, ["a", "a", "a", "b", "c", "a"])
     scores = bank.eval(file, k=2, vote="majority")
@@ -38,7 +38,8 @@ def meaningless(rows, copies, noise):
 @pytest.mark.parametrize("copies", [1, 4])
 def test_leave_one_out_leaves_near_duplicates_out_too(tmp_path, copies):
     scores = vector_bank(tmp_path, *meaningless(150, copies, noise=0.1)[:2]).eval()
-    assert (scores.count, scores.near_duplicates) == (150 * copies, 600 * (copies > 1))
+    assert (scores.count, scores.near_duplicates) == (150, 150 * (copies > 1))
+    assert scores.repeats == 150 * (copies - 1)
     assert scores.accuracy < 0.3
 
 

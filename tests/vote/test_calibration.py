@@ -20,9 +20,35 @@ def test_confidence_and_unknown_hold_for_new_queries(tmp_path, vote, copies):
 
 
 def test_a_bank_without_mistakes_is_confident_but_not_certain(tmp_path):
-    bank = vector_bank(tmp_path, *clusters(20, noise=0.1))
-    confidences = [answer.confidence for answer in bank.classify(clusters(5, seed=1, noise=0.1)[0])]
-    assert 0.95 < min(confidences) <= max(confidences) < 1
+    bank = vector_bank(tmp_path, *clusters(20, noise=0.25))
+    confidences = [each.confidence for each in bank.classify(clusters(10, seed=1, noise=0.25)[0])]
+    assert 0.95 < np.quantile(confidences, 0.2) <= max(confidences) < 1
+
+
+def test_an_image_of_no_class_has_a_low_confidence(tmp_path):
+    vectors, labels = clusters(60, classes=8, noise=0.3)
+    answers = vector_bank(tmp_path, vectors[:120], labels[:120]).classify(vectors[120:])
+    assert np.mean([answer.unknown for answer in answers]) > 0.9
+    assert all(answer.confidence < 0.5 for answer in answers if answer.unknown)
+    assert np.mean([answer.confidence for answer in answers]) < 0.1
+
+
+def test_a_bank_of_one_class_gives_no_confidence_but_knows_a_stranger(tmp_path):
+    vectors, labels = clusters(100, noise=0.3)
+    bank = vector_bank(tmp_path, vectors[:80], labels[:80])
+    own, strange = bank.classify(vectors[80:100]), bank.classify(vectors[100:])
+    assert {answer.confidence for answer in own + strange} == {None}
+    assert sum(answer.unknown for answer in own) <= 3
+    assert np.mean([answer.unknown for answer in strange]) > 0.9
+
+
+def test_an_odd_image_is_no_longer_unknown_once_it_is_stored(tmp_path):
+    bank, odd = vector_bank(tmp_path, *clusters(100, noise=0.3)), random_vectors(1, 24, seed=7)
+    assert bank.classify(odd)[0].unknown
+    bank.add(vector_file(tmp_path / "odd.parquet", odd, ["c3"], first=1000))
+    [answer] = bank.classify(odd)
+    assert (answer.label, answer.unknown) == ("c3", False)
+    assert answer.confidence > 0.5
 
 
 def test_classes_of_one_sample_give_no_confidence(tmp_path):

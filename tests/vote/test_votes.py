@@ -2,6 +2,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from sklearn.gaussian_process.kernels import RBF
 from sklearn.kernel_ridge import KernelRidge
 
 import raykb
@@ -19,11 +20,61 @@ def test_a_tie_goes_to_the_class_with_the_nearest_member():
 
 def test_ridge_weights_are_those_of_kernel_ridge_regression():
     neighbors, [query] = unit(random_vectors(30)), unit(random_vectors(1, seed=1))
-    # On unit vectors exp(a·b − 1) is the Gaussian kernel with γ = 1/2.
-    model = KernelRidge(alpha=0.3, kernel="rbf", gamma=0.5).fit(neighbors, np.eye(30))
-    assert ridge.weights(query, neighbors, 0.3) == pytest.approx(
+    # On unit vectors exp((a·b − 1) / w) is the Gaussian kernel of length √w.
+    kernel = RBF(length_scale=1) + 0.3 * RBF(length_scale=0.1**0.5)
+    model = KernelRidge(alpha=0.001, kernel=kernel).fit(neighbors, np.eye(30))
+    assert ridge.weights(query, neighbors, ridge.TRUSTING) == pytest.approx(
         model.predict([query])[0], abs=1e-9
     )
+
+
+def relabel_every_tenth(bank, vectors, labels):
+    """To the next class. Gives those samples' vectors and new labels."""
+    vectors, labels = vectors[::10], np.array([f"c{(int(e[1:]) + 1) % 6}" for e in labels[::10]])
+    ids = bank.search(vectors, 1).ids[:, 0]
+    for label in set(labels):
+        bank.relabel(ids[labels == label].tolist(), to=label)
+    return vectors, labels
+
+
+@pytest.mark.parametrize("sizes", [[200] * 6, [2000, 10, 2000, 10, 10, 10]])
+def test_a_stored_image_and_its_close_copy_get_its_label(tmp_path, sizes):
+    vectors, labels = clusters(sizes, dimension=64)
+    bank = vector_bank(tmp_path, vectors, labels)
+    mended, new = relabel_every_tenth(bank, vectors, labels)
+    for noise, least in ((0, 0.99), (0.1, 0.95)):
+        answers = bank.classify(mended + noise * random_vectors(len(mended), 64, seed=5))
+        assert np.mean([answer.label for answer in answers] == new) >= least
+        assert not any(answer.unknown for answer in answers)
+
+
+def test_a_mistake_added_under_its_true_label_is_mended(tmp_path):
+    bank = vector_bank(tmp_path, *clusters(300))
+    vectors, labels = clusters(50, seed=1)
+    wrong = np.flatnonzero([answer.label for answer in bank.classify(vectors)] != np.array(labels))
+    truths = [labels[number] for number in wrong]
+    assert len(wrong) > 30
+    bank.add(vector_file(tmp_path / "mistakes.parquet", vectors[wrong], truths, first=5000))
+    assert [answer.label for answer in bank.classify(vectors[wrong])] == truths
+
+
+def test_the_most_neighbors_may_all_be_identical():
+    neighbors = np.repeat(unit(random_vectors(1, 512)), 1000, axis=0).astype(np.float32)
+    assert ridge.weights(neighbors[0], neighbors, ridge.TRUSTING).sum() == pytest.approx(
+        1, abs=0.01
+    )
+
+
+def test_tiny_classes_do_not_take_a_large_ones_queries(tmp_path):
+    def drawn(each_of_large, each_tiny, seed):
+        sizes = [each_of_large] * 40 + [each_tiny] * 60
+        vectors, labels = clusters(sizes, classes=100, seed=seed, dimension=64, noise=0.7)
+        return vectors, ["other" if int(label[1:]) < 40 else label for label in labels]
+
+    bank = vector_bank(tmp_path, *drawn(500, 3, seed=0))
+    scores = bank.eval(vector_file(tmp_path / "test.parquet", *drawn(10, 5, seed=1))).per_class
+    assert scores.pop("other")["recall"] > 0.9
+    assert np.mean([each["recall"] for each in scores.values()]) > 0.3
 
 
 def test_the_space_whitens_the_scatter_within_classes():

@@ -1,0 +1,123 @@
+"""Finding a bank's bursts among a random part of its samples.
+
+The part is chosen by id, so the result follows from what the bank holds, and not from its history
+or its shards. docs/accuracy.md has the method, and the distances that these limits were set by.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.cluster.hierarchy import linkage
+from scipy.spatial.distance import squareform
+
+from raykb.search.bursts import Burst, Bursts, distances
+from raykb.search.corpus import Corpus, Probe
+
+_PROBES, _ROUNDS = 4096, 4
+_MANY_REPEATS = 0.05  # Of the probes.
+_GAP = 0.7  # Of the distance to the rest of its class: the longest link of a chain set apart.
+STRAYS = 4  # So many samples are no class to measure by: they may be mislabelled.
+_REACH = 1.5  # Of the longest link: how near to an anchor a sample that was no probe must be.
+
+
+class _Limit(NamedTuple):
+    distance: float
+    share: float  # Of the distance to other classes.
+
+    def admits(self, links: np.ndarray, to_classes: np.ndarray) -> np.ndarray:
+        return np.asarray(links <= np.minimum(self.distance, self.share * to_classes))
+
+
+_LONGEST_LINK = _Limit(distance=0.05, share=0.3)
+# For a chain's mean link. Frames of real clips meet the first, and some distinct images the second.
+_VERY_SHORT, _SHORT = _Limit(distance=0.012, share=0.1), _Limit(distance=0.02, share=0.15)
+
+
+def find_bursts(corpus: Corpus) -> Bursts:
+    """While the probes are largely repeats, it looks again among the samples that remain."""
+    bursts = Bursts()
+    for _ in range(_ROUNDS):
+        probes = corpus.distinct(bursts).probes(_PROBES)
+        known = {burst.representative for burst in bursts.each}
+        found = list(_bursts_among(probes, known))
+        are_many = sum(size - 1 for _, size in found) > _MANY_REPEATS * len(probes)
+        # Nearly every bank has a few pairs. They do no harm, and looking out for them takes time.
+        bursts = Bursts((*bursts.each, *(burst for burst, size in found if are_many or size > 2)))
+        if not are_many or len(probes) < _PROBES:
+            break
+    return bursts
+
+
+def _bursts_among(probes: Sequence[Probe], known: set[str]) -> Iterator[tuple[Burst, int]]:
+    """Each new burst, and how many of the probes it has."""
+    vectors = np.array([probe.vector for probe in probes])
+    classes = defaultdict(list)
+    for number, probe in enumerate(probes):
+        classes[probe.label].append(number)
+    for label, numbers in classes.items():
+        members = np.array([number for number in numbers if probes[number].id not in known])
+        if len(members) < 2:
+            continue
+        apart = distances(vectors[members], vectors[members])
+        has_close_kin = (apart <= _LONGEST_LINK.distance).sum(axis=1) > 1
+        if not has_close_kin.any():
+            continue
+        to_others = np.zeros(len(members))
+        if len(classes) > 1:
+            close = vectors[members[has_close_kin]]
+            to_others[has_close_kin] = _distance_to_other_classes(close, vectors, numbers)
+        else:
+            to_others = np.median(apart, axis=1)
+        for chain, link in _chains(apart, to_others):
+            anchors = members[chain[_cover(apart[np.ix_(chain, chain)], link)]]
+            yield Burst(label, probes[anchors[0]].id, vectors[anchors], _REACH * link), len(chain)
+
+
+def _distance_to_other_classes(some: np.ndarray, vectors: np.ndarray, own: list[int]) -> np.ndarray:
+    apart = np.delete(distances(some, vectors), own, axis=1)
+    rank = min(STRAYS, apart.shape[1] - 1)
+    return np.partition(apart, rank, axis=1)[:, rank]
+
+
+def _chains(apart: np.ndarray, to_others: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
+    """The members of each of one class's bursts, and its longest link.
+
+    Single linkage joins samples into ever larger groups. The largest that qualify are the bursts.
+    """
+    count = len(apart)
+    joins = linkage(squareform(apart, checks=False), "single")
+    # Groups below `count` are single samples, and group `count + n` is made by join n.
+    parts = joins[:, :2].astype(int).tolist()
+    longest, sizes = joins[:, 2], joins[:, 3]
+    link_sums, to_others_sums = [0.0] * count, to_others.tolist()
+    to_rest = np.full(2 * count - 1, np.inf)
+    for (left, right), link in zip(parts, longest.tolist(), strict=True):
+        link_sums.append(link_sums[left] + link_sums[right] + link)
+        to_others_sums.append(to_others_sums[left] + to_others_sums[right])
+        to_rest[left] = to_rest[right] = link
+
+    to_classes, mean = to_others_sums[count:] / sizes, link_sums[count:] / (sizes - 1)
+    # A gap to a few strays, or to nothing, says little unless the links are short too.
+    gap_tells = (count - sizes > STRAYS) | _SHORT.admits(mean, to_classes)
+    is_set_apart = gap_tells & (longest <= _GAP * to_rest[count:])
+    qualifies = _LONGEST_LINK.admits(longest, to_classes)
+    qualifies &= _VERY_SHORT.admits(mean, to_classes) | is_set_apart
+
+    largest = np.full(2 * count - 1, -1)  # For each group, the join that made its burst.
+    for join in reversed(range(count - 1)):
+        if largest[count + join] < 0 and qualifies[join]:
+            largest[count + join] = join
+        largest[parts[join]] = largest[count + join]
+    for join in np.unique(largest[largest >= 0]):
+        yield np.flatnonzero(largest[:count] == join), float(longest[join])
+
+
+def _cover(apart: np.ndarray, radius: float) -> list[int]:
+    """A few samples, from the first on, such that every other is within the radius of one."""
+    chosen, uncovered = [], np.ones(len(apart), bool)
+    while uncovered.any():
+        chosen.append(int(uncovered.argmax()))
+        uncovered &= apart[chosen[-1]] > radius
+    return chosen

@@ -1,0 +1,60 @@
+"""Keeping a burst from crowding all other samples out of a query's neighbors."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from raykb.search.bursts import ALONE, Bursts
+from raykb.search.corpus import Corpus
+from raykb.search.neighbors import Neighbors, merge
+
+_FRAMES = 2  # Of one burst, the most that vote.
+_CROWDED = 0.25  # The share of the neighbors that may be dropped without a second search.
+
+
+@dataclass(frozen=True)
+class Nearby:
+    """One query's neighbors, and the number of each one's burst."""
+
+    neighbors: Neighbors
+    bursts: np.ndarray
+
+    def __getitem__(self, chosen: np.ndarray) -> "Nearby":
+        return Nearby(self.neighbors[chosen], self.bursts[chosen])
+
+    def distinct_labels(self) -> Counter[str]:
+        """How many have each label, with a burst as one."""
+        is_counted = self.bursts == ALONE
+        is_counted[np.unique(self.bursts, return_index=True)[1]] = True
+        return Counter(self.neighbors.labels[is_counted])
+
+
+def with_bursts(corpus: Corpus, bursts: Bursts, found: Neighbors) -> list[Nearby]:
+    numbers = corpus.distinct(bursts).burst_numbers(found.rows)
+    return [Nearby(found[query], numbers[query]) for query in range(len(found))]
+
+
+def thinned(corpus: Corpus, bursts: Bursts, queries: np.ndarray, found: Neighbors) -> list[Nearby]:
+    """`found` with only the nearest frames of each burst, and farther samples in their place."""
+    nearby = with_bursts(corpus, bursts, found)
+    if not bursts:
+        return nearby
+    k = found.rows.shape[1]
+    nearby = list(map(_nearest_frames, nearby))
+    crowded = [n for n, each in enumerate(nearby) if len(each.bursts) < (1 - _CROWDED) * k]
+    if crowded:
+        farther = corpus.distinct(bursts).search(queries[crowded], k)
+        pooled = merge([found[crowded], farther], 2 * k)
+        for number, each in zip(crowded, with_bursts(corpus, bursts, pooled), strict=True):
+            firsts = np.sort(np.unique(each.neighbors.rows, return_index=True)[1])
+            nearby[number] = _nearest_frames(each[firsts])
+    return nearby
+
+
+def _nearest_frames(nearby: Nearby) -> Nearby:
+    bursts = nearby.bursts
+    order = bursts.argsort(kind="stable")
+    ranks = np.empty(len(bursts), int)  # Of each neighbor within its burst.
+    ranks[order] = np.arange(len(bursts)) - bursts[order].searchsorted(bursts[order])
+    return nearby[(bursts == ALONE) | (ranks < _FRAMES)]
