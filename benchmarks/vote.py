@@ -42,10 +42,16 @@ class Labelled:
 
     def with_copies(self, distance):
         """Each vector and four noisy copies, about that far from it."""
-        shape = (4, *self.vectors.shape)
+        return self + self.copies(4, distance)
+
+    def copies(self, count, distance):
+        shape = (count, *self.vectors.shape)
         noise = np.random.default_rng(0).standard_normal(shape, np.float32)
         copies = self.vectors + noise * np.float32(np.sqrt(2 * distance / shape[-1]))
-        return Labelled(np.concatenate([self.vectors, *copies]), np.tile(self.labels, 5))
+        return Labelled(np.concatenate(copies), np.tile(self.labels, count))
+
+    def __add__(self, other):
+        return Labelled(np.r_[self.vectors, other.vectors], np.r_[self.labels, other.labels])
 
 
 class Trial:
@@ -113,6 +119,20 @@ def write_with_copies(folder, into):
     return into
 
 
+def write_clips(folder, into):
+    """For one photo of each class, 100 frames from a camera that shakes as it pans."""
+    generator = np.random.default_rng(0)
+    for photos in sorted(folder.iterdir()):
+        photo = Image.open(min(photos.iterdir())).convert("RGB")
+        (into / photos.name).mkdir()
+        for number in range(100):
+            left, top = np.array([0.02 + number / 1000, 0.05]) + generator.uniform(-0.02, 0.02, 2)
+            frame = photo.crop(np.array([left, top, left + 0.85, top + 0.85]) * (photo.size * 2))
+            frame = ImageEnhance.Brightness(frame).enhance(generator.normal(1, 0.03))
+            frame.save(into / photos.name / f"{number}.jpg", quality=85)
+    return into
+
+
 def cifar(trial, data):
     train, test = (Labelled.read(data / f"cifar-100/{s}.parquet") for s in ("train", "test"))
     trial.compare("CIFAR-100", train, test)
@@ -140,6 +160,43 @@ def clothing(trial, data):
     with tempfile.TemporaryDirectory() as scratch:
         copied = trial.encoded(write_with_copies(folders[0], Path(scratch)), "clip-vit-b32")
     trial.compare("Clothing, 4 edited copies", copied, test)
+    with tempfile.TemporaryDirectory() as scratch:
+        clips = trial.encoded(write_clips(folders[0], Path(scratch)), "clip-vit-b32")
+    trial.compare("Clothing, and 10 clips of 100 frames", train + clips, test)
+
+
+def bursts(trial, data):
+    train = Labelled.read(data / "cifar-10n/train.parquet", "true_label")
+    photos, test = train[:5000].per_class(40), Labelled.read(data / "cifar-10n/test.parquet")
+    scenes = train[5000:].per_class(1)
+    trial.compare("CIFAR-10, 40 a class", photos, test)
+    for distance in (0.005, 0.02):
+        name = f"The same, and 10 bursts of 300 at {distance}"
+        trial.compare(name, photos + scenes.copies(300, distance), test)
+
+
+def uneven(trial, data):
+    train, test = (Labelled.read(data / f"cifar-100/{s}.parquet") for s in ("train", "test"))
+    merged = np.random.default_rng(0).permutation(np.unique(train.labels))[:40]
+    for each in (train, test):
+        each.labels = np.where(np.isin(each.labels, merged), "other", each.labels)
+    is_other = train.labels == "other"
+    bank = trial.bank(train[is_other] + train[~is_other].per_class(3))
+    scores = bank.eval(trial.file(test[::2])).per_class
+    large, tiny = scores.pop("other")["recall"], fmean(each["recall"] for each in scores.values())
+    print(f"One class of 20,000 beside 60 of 3: {large:.1%} and {tiny:.1%} are right", flush=True)
+
+
+def relabelled(trial, data):
+    train, generator = Labelled.read(data / "cifar-100/train.parquet"), np.random.default_rng(0)
+    names, numbers = np.unique(train.labels, return_inverse=True)
+    rows = generator.choice(len(numbers), 1000, replace=False)
+    train.labels[rows] = names[(numbers[rows] + generator.integers(1, 100, len(rows))) % 100]
+    bank = trial.bank(train)
+    for distance in (0, 0.005, 0.01, 0.02):
+        answers = bank.classify(train[rows].copies(1, distance).vectors)
+        share = np.mean([answer.label for answer in answers] == train.labels[rows])
+        print(f"Of 1,000 relabelled samples, at {distance}: {share:.1%} get the label", flush=True)
 
 
 def dinov2(trial, data):
@@ -157,7 +214,10 @@ def unknown(trial, data):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cifar, clothing, dinov2, unknown)}
+    parts = {
+        part.__name__: part
+        for part in (cifar, bursts, clothing, dinov2, unknown, uneven, relabelled)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with cifar-100, cifar-10n and clothing")
     parser.add_argument("--only", choices=parts, action="append")
