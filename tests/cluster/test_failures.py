@@ -4,6 +4,7 @@ import json
 import os
 import re
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -12,8 +13,17 @@ import raykb
 from raykb import ids
 from raykb.bank.snapshot import Snapshot
 from tests.cluster.traffic import replicas_on, traffic, upload
-from tests.makers import class_folders, random_vectors, samples, vector_file
-from tests.processes import TOKEN, Started, run, serving, wait_until
+from tests.makers import class_folders, picture, random_vectors, samples, vector_file
+from tests.processes import (
+    READ_TOKEN,
+    TOKEN,
+    Started,
+    client_for,
+    result_of,
+    run,
+    serving,
+    wait_until,
+)
 
 
 @pytest.fixture(scope="module")
@@ -106,17 +116,26 @@ def test_two_replicas_outlast_a_dead_replica_and_a_dead_node(cluster, nodes, vec
 def test_with_one_replica_requests_wait_until_it_is_back(cluster, nodes, vectors):
     with (
         serving(vectors.address, "--shards", 2, **cluster.environment) as client,
-        traffic(lambda: client.post("/v1/search", json=QUERY)) as responses,
+        ThreadPoolExecutor(3) as pool,
     ):
         assert [len(replicas_on(node, "shard-")) for node in nodes] == [1, 1]
-        more_answers(responses)
-        replicas_on(nodes[0], "shard-")[0].kill()
+        [replica] = replicas_on(nodes[0], "shard-")
+        replica.kill()
+        killed = time.monotonic()
+        asking = [pool.submit(client.post, "/v1/search", json=QUERY) for _ in range(3)]
         assert client.get("/readyz").status_code == 503
         assert client.get("/healthz").status_code == 200
-        more_answers(responses)
-        assert client.get("/readyz").status_code == 200
-    expected = vectors.search(**QUERY).ids.tolist()
-    assert all(each.status_code == 503 or neighbors_in(each) == expected for each in responses)
+        assert not any(request.done() for request in asking)
+        wait_until(lambda: client.get("/readyz").is_success)
+        # A request waits for 30 seconds. On a busy machine, a replica can take longer to start.
+        came_late = time.monotonic() - killed > 25
+        expected = vectors.search(**QUERY).ids.tolist()
+        for response in (request.result() for request in asking):
+            if came_late and response.status_code == 503:
+                assert response.elapsed.total_seconds() >= 30
+            else:
+                assert (response.status_code, neighbors_in(response)) == (200, expected)
+        assert neighbors_in(client.post("/v1/search", json=QUERY)) == expected
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="hiding a folder from one node needs root")
@@ -129,8 +148,17 @@ def test_a_path_that_a_node_cannot_see_is_refused(cluster, photos, tiny):
     assert f"can't see {photos}" in done.stderr
 
 
-def test_no_credential_reached_rays_logs(cluster, s3):
+def test_no_credential_reaches_rays_logs(cluster, nodes, s3, photos, tiny):
+    """The job and the server that use them run here. Earlier tests' logs are searched too."""
+    bank, source = "s3://raykb/secrets", upload(s3, photos, "secret-photos")
+    assert result_of("add", bank, source, "--encoder", tiny, **cluster.environment)["added"] == 12
+    with serving(bank, **cluster.environment) as client:
+        assert client.post("/v1/classify", files={"image": picture()}).status_code == 200
+        assert client.post("/v1/classify", files={"image": b"junk"}).status_code == 400
+        with client_for(client.base_url.port, READ_TOKEN) as reader:
+            assert reader.post("/v1/audit").status_code == 403
     logs = b"".join(file.read_bytes() for file in cluster.logs.rglob("*") if file.is_file())
-    assert len(logs) > 1000
-    for secret in (s3.environment["AWS_SECRET_ACCESS_KEY"], TOKEN):
+    for trace in (b"MapBatches", b"ShardServer", b"EncoderServer", b"Router"):
+        assert trace in logs
+    for secret in (s3.environment["AWS_SECRET_ACCESS_KEY"], TOKEN, READ_TOKEN):
         assert secret.encode() not in logs
