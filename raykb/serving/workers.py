@@ -69,7 +69,7 @@ class ShardServer:
 class EncoderServer:
     def __init__(self, fingerprint: Fingerprint, threads: int) -> None:
         self._embedder = Embedder(fingerprint, threads)
-        self._embedder.encoder()(np.zeros((1, fingerprint.side, fingerprint.side, 3), np.uint8))
+        self._embedder.encoder()(np.zeros((1, *fingerprint.input_shape), np.uint8))
         self._decoding = DecodingProcess()
         self._encoding = asyncio.Lock()  # More batches at once would only take memory.
 

@@ -56,7 +56,7 @@ export async function update() {
 function verdict({ label, confidence, unknown, version }) {
   const sure =
     confidence === null
-      ? "The bank is too small to give a confidence"
+      ? "The bank has too few images or classes to give a confidence"
       : `${Math.min(99, Math.round(confidence * 100))}% confident`;
   return h(
     "div",
