@@ -1,4 +1,4 @@
-"""The peak memory of `raykb add`'s driver as a file of vectors grows tenfold."""
+"""The peak memory of `raykb add`'s driver, on Ray, as the bank that it adds to grows."""
 
 import tempfile
 from pathlib import Path
@@ -9,6 +9,10 @@ import pyarrow.parquet as pq
 
 from benchmarks.harness import RAYKB, run
 from raykb.vectors import for_storage, to_arrow
+from tests.makers import class_folders
+
+SMALL, LARGE = 250_000, 1_250_000
+ENCODER = "clip-vit-b32"
 
 
 def write_vectors(path, rows, step=50_000):
@@ -26,18 +30,40 @@ def write_vectors(path, rows, step=50_000):
     pq.write_table(pa.concat_tables(tables), path, row_group_size=rows, use_dictionary=False)
 
 
+def add(bank, *sources, added, on_ray):
+    """The driver's peak, in bytes. Only images start Ray: the driver reads vectors itself."""
+    with tempfile.TemporaryDirectory(prefix="ray-") as ray_folder:
+        options = "--encoder", ENCODER, "--engine", "ray", "--json"
+        done = run(*RAYKB, "add", bank, *sources, *options, RAY_TMPDIR=ray_folder)
+        assert Path(ray_folder, "ray/session_latest").exists() == on_ray
+    assert done.result["added"] == added
+    return done.peak_bytes
+
+
+def peaks(rows):
+    with tempfile.TemporaryDirectory() as scratch:
+        bank, vectors = Path(scratch, "bank"), Path(scratch, "vectors.parquet")
+        write_vectors(vectors, rows)
+        first, second, third = (
+            class_folders(Path(scratch, str(seed)), 10, first_seed=seed) for seed in (0, 10, 20)
+        )
+        # Making a bank loads its encoder in the driver, and that peak would hide all others.
+        run(*RAYKB, "add", bank, first, "--encoder", ENCODER, "--engine", "local")
+        return {
+            "That many new vectors, without Ray": add(bank, vectors, added=rows, on_ray=False),
+            "Then 30 new images, on Ray": add(bank, second, added=30, on_ray=True),
+            "The vectors again and 30 new images, on Ray": add(
+                bank, vectors, third, added=30, on_ray=True
+            ),
+        }
+
+
 def main():
-    peaks = []
-    for rows in (100_000, 1_000_000):
-        with tempfile.TemporaryDirectory() as scratch:
-            write_vectors(file := Path(scratch, "vectors.parquet"), rows)
-            # Without an encoder, because loading one would hide the growth under its own peak.
-            options = "--encoder", "none", "--engine", "ray", "--json"
-            add = run(*RAYKB, "add", f"{scratch}/bank", file, *options)
-        assert add.result["added"] == rows
-        peaks.append(add.peak_bytes / 1e6)
-        print(f"{rows:9,} rows{add.seconds:7.1f} s{peaks[-1]:7.0f} MB")
-    print(f"The peak grew by {peaks[1] - peaks[0]:.0f} MB")
+    small, large = peaks(SMALL), peaks(LARGE)
+    print(f"{'':46}{SMALL:12,}{LARGE:12,}  Bytes a further sample")
+    for name in small:
+        each = (large[name] - small[name]) / (LARGE - SMALL)
+        print(f"{name:46}{small[name] / 1e6:9.0f} MB{large[name] / 1e6:9.0f} MB{each:8.0f}")
 
 
 if __name__ == "__main__":
