@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from tests.makers import class_folders, picture, put, random_vectors
+from tests.makers import clusters, picture, put, random_vectors, vector_file
 from tests.processes import READ_TOKEN, TOKEN, client_for, run, wait_until
 from tests.serving.requests import parts
 
@@ -100,16 +100,18 @@ def test_the_server_follows_the_bank(client, served, tmp_path):
     assert answer["label"] == "lime"
 
 
-def test_confidence_follows_the_bank_as_it_grows(client, served, tmp_path):
-    def ask():
-        return client.post("/v1/classify", files=parts(picture("red", 500))).json()["predictions"][
-            0
-        ]
+def test_confidence_follows_the_bank_as_it_grows(client, served, tmp_path, tiny):
+    query = clusters(1, seed=1, dimension=32)[0][:1]
 
-    assert ask()["confidence"] is None
-    version = served.add(class_folders(tmp_path, each=30, first_seed=100)).version
+    def confidence():
+        answers = client.post("/v1/classify", json={"vectors": query.tolist()}).json()
+        return answers["predictions"][0]["confidence"]
+
+    assert confidence() is None
+    file = vector_file(tmp_path / "more.parquet", *clusters(20, dimension=32))
+    version = served.add(file, encoder=tiny).version
     wait_until(lambda: client.get("/v1/bank").json()["calibrated_at"] == version)
-    assert ask()["confidence"] == pytest.approx(served.classify(picture("red", 500))[0].confidence)
+    assert 0 < confidence() == pytest.approx(served.classify(query)[0].confidence)
 
 
 def test_a_flood_gets_503s_and_the_server_recovers(client):
