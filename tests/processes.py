@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 import uuid
+from pathlib import Path
 
 import httpx
 import psutil
@@ -28,6 +29,16 @@ def wait_until(condition, seconds=120, pause=0.1):
         assert time.monotonic() < deadline, f"gave up after {seconds} s"
         time.sleep(pause)
     return result
+
+
+def memory_of(process, figure):
+    """Bytes, as Linux counts them: VmRSS is what a process holds now, and VmHWM its peak."""
+    lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(figure))
+
+
+def reset_peak(process):
+    Path(f"/proc/{process.pid}/clear_refs").write_text("5")
 
 
 def run(*arguments, **environment):

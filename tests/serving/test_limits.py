@@ -5,13 +5,12 @@ import http.client
 import json
 import resource
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 from tests.cluster.traffic import replicas_on
 from tests.makers import picture, random_vectors
-from tests.processes import TOKEN
+from tests.processes import TOKEN, memory_of, reset_peak
 from tests.serving.requests import blank, parts
 
 MB = 10**6
@@ -19,27 +18,21 @@ JSON = {"Content-Type": "application/json"}
 QUERY = {"vectors": [[1] * 32]}
 
 
-def status_of(process, name):
-    """A figure of the kernel's about a process's memory, in bytes."""
-    lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(name))
-
-
 @contextlib.contextmanager
 def memory_cap(client, growth):
     """No process that handles a request may grow by more than this, even for a moment."""
     [router], [encoder] = (replicas_on(client.server, name) for name in ("Router", "Encoder"))
     processes = [router, encoder, *encoder.children()]
-    before = {process: status_of(process, "VmRSS") for process in processes}
+    before = {process: memory_of(process, "VmRSS") for process in processes}
     limits = {process: process.rlimit(resource.RLIMIT_DATA) for process in processes}
     for process in processes:
-        Path(f"/proc/{process.pid}/clear_refs").write_text("5")  # Resets its peak.
+        reset_peak(process)
         # The kernel's limit also counts what is reserved and never used, such as threads' stacks.
-        most = status_of(process, "VmData") + growth + 400 * MB
+        most = memory_of(process, "VmData") + growth + 400 * MB
         process.rlimit(resource.RLIMIT_DATA, (most, limits[process][1]))
     try:
         yield
-        grown = [status_of(process, "VmHWM") - before[process] for process in processes]
+        grown = [memory_of(process, "VmHWM") - before[process] for process in processes]
     finally:
         for process in filter(lambda process: process.is_running(), processes):
             process.rlimit(resource.RLIMIT_DATA, limits[process])
