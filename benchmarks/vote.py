@@ -127,7 +127,8 @@ def write_clips(folder, into):
         (into / photos.name).mkdir()
         for number in range(100):
             left, top = np.array([0.02 + number / 1000, 0.05]) + generator.uniform(-0.02, 0.02, 2)
-            frame = photo.crop(np.array([left, top, left + 0.85, top + 0.85]) * (photo.size * 2))
+            box = np.array([left, top, left + 0.85, top + 0.85]) * (photo.size * 2)
+            frame = photo.crop(box.tolist())
             frame = ImageEnhance.Brightness(frame).enhance(generator.normal(1, 0.03))
             frame.save(into / photos.name / f"{number}.jpg", quality=85)
     return into
@@ -167,8 +168,8 @@ def clothing(trial, data):
 
 def bursts(trial, data):
     train = Labelled.read(data / "cifar-10n/train.parquet", "true_label")
-    photos, test = train[:5000].per_class(40), Labelled.read(data / "cifar-10n/test.parquet")
-    scenes = train[5000:].per_class(1)
+    photos, scenes = train[::2].per_class(40), train[1::2].per_class(1)
+    test = Labelled.read(data / "cifar-10n/test.parquet")
     trial.compare("CIFAR-10, 40 a class", photos, test)
     for distance in (0.005, 0.02):
         name = f"The same, and 10 bursts of 300 at {distance}"
