@@ -51,6 +51,13 @@ def test_an_upload_keeps_its_bytes(client, served, server):
     assert Image.open(io.BytesIO(small)).size == (160, 100)
 
 
+def test_the_other_samples_vote_on_a_relabelled_one(client):
+    client.patch(SAMPLE, json={"label": "blue"})
+    answer = client.get(f"{SAMPLE}/vote").json()
+    assert answer["label"] == "red"
+    assert ids.of(RED) not in [each["id"] for each in answer["neighbors"]]
+
+
 def test_pages_list_each_sample_once(client, served):
     def listed(**query):
         page = client.get("/v1/samples", params=query | {"limit": 3}).json()

@@ -3,13 +3,11 @@
 import asyncio
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
 from raykb import ids, limits, vectors
-from raykb.analysis.audit import BALLOT
 from raykb.bank import schema
 from raykb.bank.editor import Edited
 from raykb.bank.selection import Selection
@@ -121,7 +119,8 @@ def build(follower: Follower, editing: Editing, load: Load) -> APIRouter:
             query = Record(
                 Location("", sample.locations[0].uri), id, vector=vectors.from_arrow(column)[0]
             )
-            classifier = Classifier(replace(view.voter, ballot=BALLOT), are_samples=True)
+            voter = await asyncio.to_thread(view.voter.for_audit)
+            classifier = Classifier(voter, are_samples=True)
             [outcome] = await asyncio.to_thread(classifier, [query])
         return outcome.answer.to_dict()
 
