@@ -13,7 +13,7 @@ from raykb import limits, storage
 from raykb import sources as source_kinds
 from raykb import vectors as vector_math
 from raykb.analysis import output_kinds, outputs, overwriting, plots, sheet
-from raykb.analysis.audit import BALLOT, Audited, Auditor, gather
+from raykb.analysis.audit import Audited, Auditor, gather
 from raykb.analysis.evaluation import Evaluation, Scoring
 from raykb.analysis.report import reporting
 from raykb.bank import versions
@@ -309,7 +309,7 @@ class Bank:
                 file = stack.enter_context(storage.replacing(out))
             job = judging(bank, samples, shards, exact, False, self._engines, self._progress)
             corpus, run = stack.enter_context(job)
-            audited = gather(run(Auditor(Voter.of(corpus, BALLOT)), "Auditing"), bank, all)
+            audited = gather(run(Auditor(Voter.of(corpus, Ballot.of())), "Auditing"), bank, all)
             if out:
                 sheet.write(file, audited.findings)
         return audited

@@ -11,12 +11,10 @@ from raykb.bank import schema
 from raykb.bank.snapshot import Snapshot
 from raykb.records import Record
 from raykb.results import Result
-from raykb.vote.ballot import Ballot
 from raykb.vote.holding_out import Copies
 from raykb.vote.verdicts import Verdict
 from raykb.vote.voter import Voter
 
-BALLOT = replace(Ballot.of(), auditing=True)
 # Chosen on simulated mistakes. docs/accuracy.md has the method.
 _WORTH_A_LOOK, _ALLOWANCE = 0.2, 0.45
 _TWINS_NAMED = 5
