@@ -13,6 +13,7 @@ from raykb.errors import RaykbError
 from raykb.pipelines.answering import Outcome
 from raykb.records import OR, Record
 from raykb.results import Result
+from raykb.sources import with_whole_numbers
 from raykb.vote.answer import Failure
 
 _BINS = 15
@@ -55,7 +56,8 @@ class Scoring:
         self.queries: list[Record] = []  # A random few.
         self._choices, self._version = set(choices), version
         # A test set may still call a class by its old name.
-        self._renames = {old: new for old, new in (renames or {}).items() if old not in sizes}
+        former = {old: new for old, new in (renames or {}).items() if old not in sizes}
+        self._renames = with_whole_numbers(former, sizes)
         self._largest = max(sorted(sizes), key=sizes.__getitem__)
         self._counts: Counter[str] = Counter()
         self._rejected: list[dict[str, str]] = []

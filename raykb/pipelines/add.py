@@ -102,10 +102,14 @@ class _Run:
         self._snapshot = Snapshot.find(address)
         if not self._snapshot:
             commits.check_vacant(address)
+        stored = self._snapshot.fingerprint if self._snapshot else None
+        reading = compatibility.reading_for(reading, stored.name if stored else options.encoder)
         # A manifest may name files anywhere. All else lists only what is under its own address.
         anywhere = any(map(sources.is_manifest, entries))
         self._rows, under = RowIndex(), None if anywhere else self._sources
         self._ledger = Ledger(self._snapshot, self._rows, under, options.keep_originals)
+        classes = (label for some in self._ledger.labels for label in some.to_pylist())
+        self._renames = sources.with_whole_numbers(self._ledger.renames, classes)
         self._intake = intake
         self._arrivals = Arrivals()
         self._images = Work()
@@ -153,7 +157,7 @@ class _Run:
         self._tally.labels.update(skipped)
 
     def _renamed(self, record: Record) -> Record:
-        if label := self._ledger.renames.get(record.location.label):
+        if label := self._renames.get(record.location.label):
             record.location = record.location._replace(label=label)
         return record
 

@@ -63,6 +63,7 @@ class Queries:
             queries.work.add_pieces(memory.vector_pieces(matrix), len(matrix))
             queries.vectors = len(matrix)
             return queries
+        reading = compatibility.reading_for(reading, encoder.name if encoder else None)
         entries = sources.locate(e for e in given if isinstance(e, str | os.PathLike))
         sources.check_options(entries, reading)
         located = iter(entries)

@@ -9,7 +9,12 @@ from raykb.encoders import DEFAULT, NONE, Fingerprint
 from raykb.encoders.fingerprint import FAST, FLOAT, split_name
 from raykb.errors import RaykbError
 from raykb.images import Fit
-from raykb.sources import Archive
+from raykb.sources import Archive, Reading
+
+
+def reading_for(reading: Reading, encoder: str | None) -> Reading:
+    """Of a table with both paths and embeddings, a bank without an encoder takes the embeddings."""
+    return replace(reading, vectors_only=encoder == NONE)
 
 
 def for_adding(
@@ -87,6 +92,12 @@ def for_reindexing(
 
 
 def _unnamed(file: Archive, likely: str) -> RaykbError:
+    if file.lacks_files:
+        return RaykbError(
+            f"The images that {file.address} lists were not found. Put them back, or name their "
+            "folder with --images. To add its vectors instead, as new samples, name the model "
+            "that made them with --encoder, or use --encoder none for a bank of vectors only."
+        )
     return RaykbError(
         f"{file.address} does not say which encoder made its vectors. Name it, as in "
         f"--encoder {likely}, or use --encoder none for a bank that takes only vectors."

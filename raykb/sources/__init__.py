@@ -12,6 +12,7 @@ from raykb.sources.listing import Archive, Reading, file_record
 from raykb.sources.manifest import Manifest
 from raykb.sources.walking import is_image, walk
 from raykb.sources.webdataset import may_be_misread, reads_as_before
+from raykb.sources.whole_numbers import with_whole_numbers
 
 __all__ = [
     "Archive",
@@ -23,6 +24,7 @@ __all__ = [
     "locate",
     "may_be_misread",
     "reads_as_before",
+    "with_whole_numbers",
 ]
 
 # The options of `Reading` that only some sources have a use for.

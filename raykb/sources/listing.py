@@ -26,6 +26,7 @@ class Reading:
     label_separator: str | None = None
     # The resolved address of the folder that holds the files which a manifest names.
     images: str | None = None
+    vectors_only: bool = False  # For a bank without an encoder, which has no use for images.
 
     def __post_init__(self) -> None:
         limits.check_positive(label_depth=self.label_depth)
@@ -65,6 +66,7 @@ class Archive:
     # Only for a file of vectors:
     dimension: int | None = None
     fingerprint: Fingerprint | None = None
+    lacks_files: bool = False  # It lists images, which would have been read had they been found.
     # Only for a tar shard: its stamp in release 0.1.0, which holds if it `reads_as_before`.
     earlier_stamp: str = ""
 

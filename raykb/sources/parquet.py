@@ -170,11 +170,11 @@ def _vector_archive(file: _File, source: str, reading: Reading) -> Archive:
     table = replace(_table(VECTOR, file, source, columns), dimension=dimension, exported=exported)
     pieces = _pieces(_vectors, table, _groups(file.metadata))
     count = file.metadata.num_rows
-    return Archive(address, table.location.stamp, pieces, count, dimension, fingerprint)
+    archive = Archive(address, table.location.stamp, pieces, count, dimension, fingerprint)
+    return replace(archive, lacks_files=file.payload.lacks_files)
 
 
 def _table(kind: str, file: _File, source: str, columns: Columns) -> _Table:
-    label_type = file.schema.field(columns.label).type if columns.label else pa.null()
     is_first = file.payload == parquet_columns.by_position(file.schema)
     stamp = archive_stamp(
         kind,
@@ -182,7 +182,6 @@ def _table(kind: str, file: _File, source: str, columns: Columns) -> _Table:
         source,
         columns.reading,
         payload=None if is_first else file.payload.column,
-        float_labels=pa.types.is_floating(label_type) or pa.types.is_decimal(label_type),
     )
     location = Location(source, file.entry.address, stamp)
     return _Table(location, columns, _class_names(file.schema), file.payload.column)

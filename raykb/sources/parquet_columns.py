@@ -8,12 +8,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raykb import images
-from raykb.errors import RaykbError, UnusableError
-from raykb.sources.columns import IMAGE_NAMES, is_side_picture, matches, path_matches, plain
+from raykb.errors import RaykbError, StorageError, UnusableError
+from raykb.sources.columns import (
+    IMAGE_NAMES,
+    is_side_picture,
+    matches,
+    name_text,
+    path_matches,
+    plain,
+)
 from raykb.sources.listing import Reading
+from raykb.sources.paths import Finder
 
 _EMBEDDING = re.compile(r"(?!.*(text|txt|caption|title))(.*(embedding|embed|emb|vector|feature)s?)")
 _ROWS_TRIED = 8
+_PATHS_TRIED = 64
 
 
 class Kind(enum.Enum):
@@ -25,6 +34,7 @@ class Kind(enum.Enum):
 class Payload(NamedTuple):
     kind: Kind
     column: str = ""  # Empty for paths, whose column is found as in any manifest.
+    lacks_files: bool = False  # The vectors stand in for listed files that were not found.
 
 
 def is_binary(field: pa.Field) -> bool:
@@ -68,14 +78,18 @@ def payload(address: str, parquet: pq.ParquetFile, reading: Reading) -> Payload:
         return Payload(Kind.IMAGES, named[0])
     if binary and matches(header, [], reading.path_column):
         return Payload(Kind.PATHS)
-    has_paths = bool(path_matches(header, reading.path_column))
+    path_columns = path_matches(header, reading.path_column)
+    has_paths = bool(path_columns)
     if column := _image_column(address, parquet, binary, has_paths):
         return Payload(Kind.IMAGES, column)
     embeddings = [
         f.name for f in schema if holds_numbers(f) and _EMBEDDING.fullmatch(plain(f.name))
     ]
     if len(embeddings) == 1 and not (has_paths and reading.images):
-        return Payload(Kind.VECTORS, embeddings[0])
+        if not has_paths or reading.vectors_only:
+            return Payload(Kind.VECTORS, embeddings[0])
+        if not _finds_a_file(address, parquet, path_columns):
+            return Payload(Kind.VECTORS, embeddings[0], lacks_files=True)
     if has_paths:
         return Payload(Kind.PATHS)
     if embeddings:
@@ -84,6 +98,23 @@ def payload(address: str, parquet: pq.ParquetFile, reading: Reading) -> Payload:
             "Rename the one to use to vector."
         )
     return first  # If its bytes are no images, each row will say so.
+
+
+def _finds_a_file(address: str, parquet: pq.ParquetFile, columns: list[str]) -> bool:
+    """True if a listed file exists. It tries rows from all over the table."""
+    step = 1 + parquet.metadata.num_rows // _PATHS_TRIED
+    batches = parquet.iter_batches(step, columns=columns)
+    paths = [name_text(column[0].as_py()).strip() for batch in batches for column in batch.columns]
+    finder = Finder(address, None, lambda: paths)
+    for path in paths:
+        try:
+            if "\0" not in path and (finder.as_written(path) or finder.respelled(path)):
+                return True
+        except StorageError:
+            raise
+        except RaykbError:
+            continue  # A web link, or an empty cell.
+    return False
 
 
 def _image_column(

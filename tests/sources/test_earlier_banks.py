@@ -7,7 +7,7 @@ import pytest
 from raykb import ids, sources
 from raykb.records import Location, Record
 from raykb.sources import Archive
-from tests.makers import counts, samples, tar_file
+from tests.makers import counts, put, samples, tar_file
 from tests.sources.pictures import BLUE, MASKS, RED, RIGHT, parquet_file
 
 PLAIN = {f"{number:02}.txt": b"" for number in range(40)}  # More than a look at the start shows.
@@ -70,7 +70,27 @@ def test_masks_that_were_taken_for_samples_are_pruned(add, add_as_released, tmp_
     assert add(shard, table, prune=True, yes=True) == RIGHT
 
 
-def test_a_repeated_add_mends_float_labels(add, add_as_released, tmp_path):
-    table = parquet_file(tmp_path / "0.parquet", {"image": [RED], "label": [1.0]})
-    add_as_released(table, [(0, RED, "1.0")])
-    assert add(table) == {ids.of(RED): "1"}
+def test_float_labels_of_an_archive_stay_and_are_scored(bank, add_as_released, tmp_path):
+    table = parquet_file(tmp_path / "0.parquet", {"image": [RED, BLUE], "label": [0.0, 1.0]})
+    version = add_as_released(table, [(0, RED, "0.0"), (1, BLUE, "1.0")])
+    assert bank.eval(table, k=1).accuracy == 1
+    again = bank.add(table)
+    assert (counts(again), again.version) == ({"unchanged": 2}, version)
+
+
+@pytest.mark.parametrize("renamed", [{}, {"0.0": "red", "1.0": "blue"}])
+def test_whole_numbers_follow_the_float_classes_of_the_bank(bank, add, tmp_path, renamed):
+    put(tmp_path / "a.png", RED), put(tmp_path / "b.png", BLUE)
+    rows = '{"path": "a.png", "label": "0.0"}\n{"path": "b.png", "label": "1.0"}'
+    add(table := put(tmp_path / "m.jsonl", rows))  # As that release read the numbers.
+    for old, new in renamed.items():
+        bank.relabel(label=old, to=new)
+    put(table, rows.replace('"0.0"', "0.0").replace('"1.0"', "1.0"))
+    assert counts(bank.add(table)) == {"unchanged": 2}
+    assert bank.eval(table, k=1).accuracy == 1
+
+
+def test_a_whole_number_with_a_class_of_its_own_stays_there(bank, add, tmp_path):
+    put(tmp_path / "set/1/a.png", RED), put(tmp_path / "set/1.0/b.png", BLUE)
+    assert add(tmp_path / "set") == add(tmp_path / "set") == {ids.of(RED): "1", ids.of(BLUE): "1.0"}
+    assert bank.eval(tmp_path / "set", k=1).accuracy == 1

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from raykb import RaykbError, ids
+from raykb import RaykbError, encoders, ids
 from tests.makers import counts, picture, put
 from tests.sources.pictures import BLUE, MASKS, RED, RIGHT, parquet_file
 
@@ -40,6 +40,8 @@ def table(tmp_path):
         {"thumbnail": MASKS, "path": PATHS},
         {"embedding": VECTORS, "image": IMAGES},
         {"text_embedding": VECTORS, "path": PATHS},
+        {"embedding": VECTORS, "path": PATHS},
+        {"features": [[1, 2, 3], [4, 5, 6]], "path": PATHS},
         {"image": pairs(paths=PATHS)},
         {"image": pairs([RED, None], ["gone.png", "b.png"])},
         {"image": [{"bytes": None, "path": path} for path in PATHS]},
@@ -81,6 +83,30 @@ def test_of_two_columns_of_images_one_must_be_named(bank, add, table, other_tiny
 def test_vectors_go_by_their_usual_names(bank, table, columns):
     assert counts(bank.add(table(columns), encoder="none")) == {"added": 2}
     assert [answer.label for answer in bank.classify(np.eye(2), k=1)] == ["red", "blue"]
+
+
+def test_queries_are_the_listed_files_though_some_are_gone(filled, table):
+    file = table({"path": ["gone.png", "b.png"], "embedding": VECTORS})
+    gone, found = filled.classify(file, k=1)
+    assert ("missing" in gone.error, found.label) == (True, "blue")
+
+
+def test_a_bank_without_an_encoder_takes_the_embeddings_of_files_that_exist(bank, table):
+    file = table({"path": PATHS, "embedding": VECTORS})
+    bank.add(file, encoder="none")
+    assert counts(bank.add(file)) == {"unchanged": 2}
+    assert bank.eval(file, k=1).accuracy == 1
+
+
+@pytest.mark.parametrize("folder", ["gone", "https://example.com"])
+def test_embeddings_stand_in_for_files_that_are_not_there_only_on_request(
+    bank, tiny, table, folder
+):
+    vectors = np.eye(2, encoders.describe(tiny).dimension).tolist()
+    file = table({"path": [f"{folder}/{path}" for path in PATHS], "embedding": vectors})
+    with pytest.raises(RaykbError, match=r"were not found.*--images.*--encoder"):
+        bank.add(file)
+    assert counts(bank.add(file, encoder=tiny)) == {"added": 2}
 
 
 def test_with_a_folder_of_images_the_files_are_read_and_not_their_embeddings(add, table, tmp_path):
