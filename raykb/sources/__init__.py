@@ -8,6 +8,7 @@ from raykb import storage
 from raykb.errors import RaykbError
 from raykb.records import Record
 from raykb.sources import folder, manifest, parquet, webdataset
+from raykb.sources.folder_tables import FOLDER_NAMES
 from raykb.sources.listing import Archive, Reading, file_record
 from raykb.sources.manifest import Manifest
 from raykb.sources.walking import is_image, walk
@@ -106,6 +107,8 @@ def _uses(source: storage.Entry, option: str, reading: Reading) -> bool:
         if not any(is_image(file) for file, _ in walk(source.address)):
             shards = _shards(source.address, reading)
             return any(_uses(shard, option, reading) for shard in shards)
+        if option == "label_column" and reading.label_column == FOLDER_NAMES:
+            return True
         parts = folder.parts(source.address, reading)
         return option != "images" and any(isinstance(part, Manifest) for part in parts)
     if _is_parquet(source):

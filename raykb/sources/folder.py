@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from raykb import storage
 from raykb.errors import RaykbError
 from raykb.records import Record, clean_label
-from raykb.sources import folder_tables
+from raykb.sources import folder_tables, nearby_tables
 from raykb.sources.listing import Reading, file_record
 from raykb.sources.manifest import Manifest
 from raykb.sources.walking import is_image, walk
@@ -89,7 +89,7 @@ def _refuse_splits(root: str, entries: Sequence[storage.Entry], reading: Reading
     word = _SPLIT_WORD.findall(splits[0].name.lower())[0]
     for entry in entries:  # On Kaggle, the labels are in a table beside the folder.
         stem, suffix = os.path.splitext(entry.name.lower())
-        if suffix in folder_tables.SUFFIXES and stem in (word, f"{word}_labels", "labels"):
+        if suffix in nearby_tables.SUFFIXES and stem in (word, f"{word}_labels", "labels"):
             source = f"{shlex.quote(entry.address)} --images {shlex.quote(splits[0].address)}"
     names = " and ".join(f"{entry.name}/" for entry in splits)
     raise RaykbError(

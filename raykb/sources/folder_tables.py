@@ -1,7 +1,7 @@
 """Tables that lie in a folder and give its images their labels."""
 
 import dataclasses
-import itertools
+import enum
 import os
 import re
 import shlex
@@ -9,62 +9,80 @@ from collections.abc import Iterator, Sequence
 
 from raykb import storage
 from raykb.errors import RaykbError, StorageError
-from raykb.records import Record
-from raykb.sources import manifest, parquet
-from raykb.sources.columns import name_text, path_matches, plain
+from raykb.records import Record, clean_label
+from raykb.sources import manifest, nearby_tables
+from raykb.sources.columns import LABEL_NAMES, PATH_NAMES, matches, name_text, path_matches, plain
 from raykb.sources.listing import Reading, file_record
 from raykb.sources.manifest import Manifest
-from raykb.sources.paths import file_name, folded, short_names
+from raykb.sources.nearby_tables import header_if_listing, names_of
+from raykb.sources.paths import file_name, folded
 from raykb.sources.walking import is_image, walk
 
-SUFFIXES = (*manifest.SUFFIXES, ".parquet")
-_ROWS_TRIED = 1000
-# Files that hold labels, to judge by their names, in a format that is not read.
-_OTHER_FORMATS = re.compile(
-    r"(.*[^a-z])?(labels?|annotations?)([^a-z].*)?\.(json|txt|xml|xlsx?|ods)|metadata\.(xlsx?|ods)"
+FOLDER_NAMES = "folder"  # As the label column, it says that no table gives the labels.
+_IMAGES = re.compile("images?|imgs?")
+# Names of folders that are evidently no class: train, images, val2017, raw_data.
+_NO_CLASS = re.compile(
+    r"((train|training|test|testing|val|valid|validation|images?|imgs?|photos?|pictures?|pics"
+    r"|data|set|files|all|raw|jpe?g|png)[\W\d_]*)+"
 )
-# Columns by which raykb's own answers and audit sheets are known. Their labels are guesses.
-_OUTPUTS = ({"confidence", "unknown", "neighbors"}, {"suggested", "flagged", "decision"})
+
+_Images = list[tuple[storage.Entry, tuple[str, ...]]]  # As `walk` gives them.
+
+
+class _Role(enum.Enum):
+    LABELS = enum.auto()
+    DOUBTFUL = enum.auto()
+    STRAY = enum.auto()
 
 
 def find(
     folder: str, entries: Sequence[storage.Entry], reading: Reading, *, is_source: bool
 ) -> Manifest | None:
-    """The table among a folder's entries that labels the images below it, if there is one.
-
-    Where subfolders could name the classes, only Hugging Face's `metadata` table overrules them,
-    or a table with a column that the user named. Where they could not, any table that lists the
-    images is taken, or refused if it can't be used.
-    """
-    files = [entry for entry in entries if entry.size and not is_image(entry)]
-    tables = [file for file in files if storage.suffix(file.address) in SUFFIXES]
-    tables += [file for file in files if _OTHER_FORMATS.fullmatch(file.name.lower())]
-    is_needed = is_source and bool(tables) and _has_one_class(folder)
-    is_asked_for = is_source and bool(reading.label_column or reading.path_column)
-    if not is_needed and not is_asked_for:
-        tables = [file for file in tables if _stem(file) == "metadata"]
-    images = (file for file, _ in walk(folder) if is_image(file)) if tables else ()
-    names = {folded(name) for file in images for name in short_names(file)}
+    """The table among a folder's entries that labels the images below it, if there is one."""
+    files = [
+        file
+        for file in entries
+        if nearby_tables.may_be_table(file) and (is_source or _stem(file) == "metadata")
+    ]
+    if not files or reading.label_column == FOLDER_NAMES:
+        return None
+    images = [(file, folders) for file, folders in walk(folder) if is_image(file)]
+    names = names_of(file for file, _ in images)
     usable, problems = [], []
-    for file in tables if names else ():
-        if _stem(file) in names:
-            continue  # It describes the one image of that name.
+    # A backup's name is the longer one, or the less usual.
+    files.sort(key=lambda file: (_stem(file) not in ("labels", "metadata"), len(file.name)))
+    for file in files if images else ():
+        # A table with the name of an image describes that one image.
+        if _stem(file) in names or not (listed := header_if_listing(file, names, reading)):
+            continue
         try:
-            if table := _labelling(file, names, reading):
-                usable.append(table)
+            role = _role(file, listed, images, reading, is_source=is_source)
+            if role is _Role.STRAY or not (table := nearby_tables.read(file, reading)):
+                continue
+            column = table.columns(reading).label or ""
         except StorageError:
             raise
         except RaykbError as error:
-            problems.append(error)
+            problems.append(f"{error} Or")
+            continue
+        if role is _Role.LABELS:
+            usable.append(table)
+        else:
+            problems.append(
+                f"{file.address} gives labels, but so may the names of folders. To use the table, "
+                f"give --label-column {shlex.quote(column)}. Or"
+            )
     if len(usable) > 1:
-        listed = " and ".join(os.path.basename(table.address) for table in usable[:3])
+        several = " and ".join(os.path.basename(table.address) for table in usable[:3])
         raise RaykbError(
-            f"In {folder}, {listed} each give labels. Name the one to use: "
+            f"In {folder}, {several} each give labels. Keep only one there, or name it: "
             f"{reading.command} {shlex.quote(usable[0].address)} --images {shlex.quote(folder)}"
         )
-    # Beside class folders, a table that gives no labels only describes the images.
-    if problems and is_needed and not usable:
-        raise RaykbError(f"{problems[0]} Or give all images in {folder} one label, with --label.")
+    if problems and not usable:
+        raise RaykbError(
+            f"{problems[0]} take the labels from the names of folders, with --label-column "
+            f"{FOLDER_NAMES}, or give all images one label, with --label."
+        )
     return usable[0] if usable else None
 
 
@@ -90,43 +108,48 @@ def _stem(file: storage.Entry) -> str:
     return folded(os.path.splitext(file.name)[0])
 
 
-def _has_one_class(folder: str) -> bool:
-    """True if the folder has images, and they all lie side by side."""
-    places = itertools.groupby(names for file, names in walk(folder) if is_image(file))
-    return len(list(itertools.islice(places, 2))) == 1
-
-
-def _labelling(file: storage.Entry, names: set[str], reading: Reading) -> Manifest | None:
-    """The table, if it lists images of those names. Raises if it does, but gives no labels."""
-    suffix = storage.suffix(file.address)
-    if suffix not in SUFFIXES:
-        raise RaykbError(
-            f"{file.address} seems to hold labels. Save it as CSV with a path and a label column."
-        )
-    table = (
-        parquet.as_manifest(file, reading)
-        if suffix == ".parquet"
-        else manifest.read(file.address, reading)
+def _role(
+    file: storage.Entry, table: Manifest, images: _Images, reading: Reading, *, is_source: bool
+) -> _Role:
+    """What a table that lists some of the images is to them."""
+    labels = matches(table.header, LABEL_NAMES, reading.label_column)
+    paths = path_matches(table.header, reading.path_column)
+    if (reading.label_column or reading.path_column) and labels and (paths or table.path_column):
+        return _Role.LABELS
+    places = {folders for _, folders in images}
+    own_name, *subfolders = os.path.basename(os.path.dirname(file.address)), *min(places)
+    is_no_class = is_source and all(
+        _NO_CLASS.fullmatch(name.lower()) for name in subfolders or [own_name]
     )
-    if not table or any(columns <= set(map(plain, table.header)) for columns in _OUTPUTS):
-        return None
-    if _lists_any(table, names, reading):
-        table.columns(reading)
-        return table
-    if _stem(file) == "metadata":
-        raise RaykbError(f"{file.address} lists none of the images beside it. Mend its paths.")
-    return None
+    if is_no_class and len(places) == 1:
+        return _Role.LABELS
+    if not labels or not (paths or table.path_column):
+        return _Role.STRAY
+
+    # An id may be anything's, and a category may be a shop's.
+    names_files = bool(table.path_column or matches(table.header, PATH_NAMES, None))
+    says_label = _stem(file) == "labels" or plain(labels[0]).startswith(("label", "class"))
+    loose = (image for image, folders in images if all(map(_IMAGES.fullmatch, folders)))
+    if is_source and (names := names_of(loose)) and header_if_listing(file, names, reading):
+        if names_files and says_label:
+            return _Role.LABELS
+        return _Role.DOUBTFUL if names_files or says_label or is_no_class else _Role.STRAY
+    if _stem(file) == "metadata" and names_files and plain(labels[0]) == "label":
+        return _role_beside_classes(file, images, reading)
+    has_one_class = is_source and len(places) == 1 and names_files and says_label
+    return _Role.DOUBTFUL if has_one_class else _Role.STRAY
 
 
-def _lists_any(table: Manifest, names: set[str], reading: Reading) -> bool:
-    """True if one of the first rows names one of those images."""
-    path_columns = [table.path_column, *path_matches(table.header, reading.path_column)]
-    rows = (row.items() for _, row in itertools.islice(table.rows(), _ROWS_TRIED))
-    # In a table without a header, the first row has been taken for one.
-    cells = itertools.chain((("", name) for name in table.header), *rows)
-    for column, cell in cells:
-        name = folded(file_name(name_text(cell)))
-        # In another column, 7 may be anything, and need not mean 7.jpg.
-        if name in names and (column in path_columns or not name.isdigit()):
-            return True
-    return False
+def _role_beside_classes(file: storage.Entry, images: _Images, reading: Reading) -> _Role:
+    """Hugging Face's table overrules the names of folders if it lists every image."""
+    if not (table := nearby_tables.read(file, reading)):
+        return _Role.STRAY
+    columns, listed, agrees = table.columns(reading), set(), True
+    for where, row in table.rows():
+        path = os.path.join(os.path.dirname(file.address), columns.path_of(row, where))
+        listed.add(folded(file_name(path)))
+        label = clean_label(name_text(row.get(columns.label or "")))
+        agrees &= label in ("", clean_label(os.path.basename(os.path.dirname(path))))
+    if all(listed & names_of([image]) for image, _ in images):
+        return _Role.LABELS
+    return _Role.STRAY if agrees else _Role.DOUBTFUL

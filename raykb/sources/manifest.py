@@ -30,7 +30,10 @@ class Manifest(NamedTuple):
 
 
 def read(address: str, reading: Reading) -> Manifest:
-    content = storage.read_text(address)
+    return parse(address, storage.read_text(address), reading)
+
+
+def parse(address: str, content: str, reading: Reading) -> Manifest:
     if storage.suffix(address) not in (".csv", ".tsv"):
         return _json_lines(address, content)
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from raykb import RaykbError
-from tests.makers import counts, put
+from raykb import RaykbError, ids
+from tests.makers import counts, picture, put
 from tests.sources.pictures import BLUE, RED, RIGHT, parquet_file
 
 TABLE = "file_name,label\na.png,red\nb.png,blue\n"
@@ -65,9 +65,9 @@ def test_class_folders_give_way_to_another_table_only_when_its_column_is_named(a
         ("list.csv", TABLE.replace("file_name", "foto"), "--path-column"),
         ("list.csv", "a.png,red\nb.png,blue\n", "no path column"),
         ("list.csv", TABLE.replace("red", "rosé").encode("cp1252"), "UTF-8"),
-        ("metadata.csv", TABLE.replace(".png", "1.png"), "none of the images"),
+        ("labels.txt", "a.png red\nb.png blue\n", "Save it as CSV"),
         ("labels.xlsx", b"PK", "Save it as CSV"),
-        ("_annotations.coco.json", "{}", "Save it as CSV"),
+        ("_annotations.coco.json", '{"images": [{"file_name": "a.png"}]}', "Save it as CSV"),
     ],
 )
 def test_a_table_that_cannot_be_used_is_named(add, flat, name, content, cause):
@@ -118,3 +118,108 @@ def test_loose_files_of_img2dataset_are_refused_with_a_command_that_reads_them(a
     with pytest.raises(RaykbError, match=f"parquet --path-column key --images {out}$"):
         add(out)
     assert add(table, path_column="key", images=out) == RIGHT
+
+
+@pytest.fixture
+def photos(tmp_path):
+    put(tmp_path / "photos/red/0.png", RED)
+    return put(tmp_path / "photos/blue/1.png", BLUE).parents[1]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "file_name,category,price\nred/0.png,sale,3\n",
+        "file_name,category,price\nred/0.png,sale,3\nblue/1.png,sale,5\n",
+        "id,category,description\n0,warm,Like fire\n1,cold,Like ice\n",
+        "id,label\n0,warm\n1,cold\n",
+        "file_name,label\nred/0.png,red\n",
+    ],
+)
+def test_class_folders_win_over_a_stray_metadata_table(add, photos, content):
+    put(photos / "metadata.csv", content)
+    assert add(photos) == RIGHT
+
+
+def test_folder_names_can_be_asked_for(bank, add, photos):
+    put(photos / "metadata.csv", "file_name,label\nred/0.png,0\nblue/1.png,1\n")
+    assert add(photos, label_column="folder") == RIGHT
+    assert bank.eval(photos, k=1, label_column="folder").accuracy == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "content", "column"),
+    [
+        ("", "metadata.csv", "file_name,label\nred/0.png,sale\n", "label"),
+        ("red", "red/skus.csv", "file,category\n0.png,sale\n", "category"),
+        ("red", "red/list.csv", "id,label\n0,sale\n", "label"),
+    ],
+)
+def test_a_doubtful_table_stops_the_run(bank, tiny, add, photos, source, name, content, column):
+    put(photos / name, content)
+    with pytest.raises(RaykbError, match=f"{name}.*--label-column {column}.*--label-column folder"):
+        add(photos / source)
+    assert bank.add(photos / source, encoder=tiny, label_column=column).labels == {"sale": 1}
+    assert add(photos / source, label_column="folder")[ids.of(RED)] == "red"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("labels.txt", "red\n"),
+        ("labels.xlsx", b"PK"),
+        ("credits.csv", "file,author\n0.png,me\n"),
+        ("credits.csv", "file,author\n0.png,René\n".encode("cp1252")),
+        ("metadata.jsonl", '{"file_name": "0.png", "text": "a patch"}'),
+        ("prices.csv", "item;prix\nbéret;3\n".encode("cp1252")),
+        ("skus.csv", "id,category\n0,sale\n"),
+    ],
+)
+def test_a_stray_file_in_a_class_folder_changes_nothing(bank, add, photos, name, content):
+    put(photos / "red" / name, content)
+    assert add(photos / "red", photos / "blue") == RIGHT
+    assert bank.eval(photos / "red", k=1).accuracy == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("labels.txt", "red\nblue\n"),
+        ("prices.csv", "item;prix\nbéret;3\n".encode("cp1252")),
+        ("log.jsonl", "started\n"),
+        ("metadata.csv", TABLE.replace(".png", "1.png")),
+    ],
+)
+def test_a_file_that_names_no_image_is_a_stray_one(add, flat, name, content):
+    put(flat / name, content)
+    assert set(add(flat).values()) == {"train"}
+
+
+@pytest.mark.parametrize(("source", "inside"), [("img", ""), ("pets", ""), ("pets", "images/")])
+def test_a_new_subfolder_leaves_the_table_in_charge(bank, add, tmp_path, source, inside):
+    folder = put(tmp_path / source / "labels.csv", TABLE).parent
+    put(folder / inside / "a.png", RED), put(folder / inside / "b.png", BLUE)
+    assert add(folder) == RIGHT
+    put(folder / "extra/c.png", green := picture("green"))
+    put(folder / "labels.csv", TABLE + "extra/c.png,green\n")
+    assert add(folder) == RIGHT | {ids.of(green): "green"}
+
+
+def test_a_label_table_that_was_saved_wrongly_does_not_yield_to_the_folder(add, flat):
+    folder = flat.rename(flat.parent / "pets")
+    put(folder / "list.csv", TABLE.replace("red", "rosé").encode("cp1252"))
+    with pytest.raises(RaykbError, match=r"list\.csv.*UTF-8"):
+        add(folder)
+
+
+@pytest.mark.parametrize("backup", ["labels.bak.csv", "labels (1).csv", "bak.csv"])
+def test_the_table_that_is_suggested_is_not_the_backup(add, flat, backup):
+    put(flat / "labels.csv", TABLE), put(flat / backup, TABLE)
+    with pytest.raises(RaykbError, match=f"{flat}/labels.csv --images"):
+        add(flat)
+
+
+def test_a_cover_picture_named_after_a_class_is_not_listed_by_that_label(add, photos):
+    put(photos / "sale.png", picture("green"))
+    put(photos / "list.csv", "file,label\nred/0.png,sale\n")
+    assert RIGHT.items() <= add(photos).items()
