@@ -79,6 +79,10 @@ class Moves:
         shared = self._ledger.shared_with(self._sources, self._intake.relocated)
         shared += self._intake.shared
         told = {each for each in known if self._moved_from and is_under(each, self._moved_from)}
+        if others := shared.keys() - self._sources:
+            # A link may be left at the old path, which then is another spelling of the new one.
+            named = set(map(_without_links, self._sources))
+            told |= {source for source in others if _without_links(source) in named}
         told -= self._sources
         kinds = set(map(_is_table, self._sources))
         # A repeated add of local files should not have to reach an object store.
@@ -276,6 +280,15 @@ def _is_absent(address: str) -> bool:
     except (StorageError, OSError):
         return False
     return not entry
+
+
+def _without_links(source: str) -> str:
+    if not os.path.isabs(source):
+        return source
+    if _is_table(source):  # A link to it from another folder would name other images.
+        folder, name = os.path.split(source)
+        return os.path.join(os.path.realpath(folder), name)
+    return os.path.realpath(source)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -110,20 +110,21 @@ class Settlement:
 
     def _settled(self, sample: Sample, outcome: _Outcome) -> Sample | None:
         kept: dict[tuple[str, str], Location] = {}
-        live, pruned = [], []
+        pruned: dict[tuple[str, str], Location] = {}
+        live = []
         for old in sample.locations:
             location, is_live = self._settled_location(sample, old, outcome)
             if location and not is_live and self._is_pruned(sample, location):
-                outcome.counts["pruned"] += 1
-                pruned.append(location)
+                pruned[location.source, location.place] = location
             elif location and (key := (location.source, location.place)) not in kept:
                 kept[key] = location
                 live += [location] * is_live
+        outcome.counts["pruned"] += len({location.place for location in pruned.values()})
         locations = list(kept.values())
         if sample.is_note:  # Its decision holds wherever it turns up next.
             return replace(sample, locations=tuple(locations))
         if not locations:
-            return sample.away(tuple(pruned))
+            return sample.away(tuple(pruned.values()))
         label = sample.label
         if live and not sample.decision:
             if all(location.label != label for location in voices(live)):

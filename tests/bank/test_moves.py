@@ -274,3 +274,52 @@ def test_a_run_that_was_killed_in_a_move_is_finished(
     assert bank.add(root, **options).encoded == 0
     assert_mirrors(bank, root)
     assert bank.info()["labels"] == {"crimson": 1, "x": 10}
+
+
+def test_a_move_that_leaves_a_link_behind_is_followed(filled, photos):
+    photos.symlink_to(pictures := rename(photos, "pictures"))
+    assert changes(filled, pictures) == {"moved": 12}
+    found = changes(filled, lose_one_and_replace_one(pictures), prune=True)
+    assert found == {"replaced": 1, "pruned": 1, "encoded": 1}
+    assert_mirrors(filled, pictures)
+
+
+@pytest.mark.parametrize("kind", ["folder", "manifest"])
+def test_two_spellings_of_a_source_may_alternate(bank, photos, tiny, kind):
+    def source(folder):
+        return folder if kind == "folder" else listing(folder)
+
+    bank.add(source(photos), encoder=tiny)
+    bank.relabel(photos / "red/0001.png", to="crimson")
+    bank.remove(removed := photos / "green/0000.png")
+    (link := photos.with_name("link")).symlink_to(photos)
+    for spelling in (link, photos, link):
+        assert changes(bank, source(spelling), prune=True) == {"moved": 10, "overridden": 2}
+    put(removed, resaved(removed.read_bytes()))
+    found = changes(bank, source(lose_one_and_replace_one(photos)), prune=True)
+    assert found == {"moved": 8, "overridden": 1, "replaced": 2, "pruned": 1, "encoded": 2}
+    assert bank.info()["labels"] == {"blue": 3, "crimson": 1, "green": 3, "red": 3}
+    assert [uri.startswith(f"{photos}/") for uri in all_uris(bank)] == [True] * 10
+
+
+def test_a_link_that_now_leads_to_other_pictures_is_no_move(bank, photos, tiny, tmp_path):
+    (latest := tmp_path / "latest").symlink_to(photos)
+    bank.add(latest, encoder=tiny)
+    put(tmp_path / "next/red/0000.png", OTHER)
+    latest.unlink()
+    latest.symlink_to(tmp_path / "next")
+    assert changes(bank, tmp_path / "next", prune=True, yes=True) == {"added": 1, "encoded": 1}
+
+
+def test_a_lost_file_that_the_bank_holds_under_both_paths_is_pruned_once(filled, photos):
+    filled.add(pictures := shutil.copytree(photos, photos.with_name("pictures")))
+    shutil.rmtree(photos)
+    (pictures / "blue/0000.png").unlink()
+    assert changes(filled, pictures, prune=True) == {"pruned": 1}
+    assert_mirrors(filled, pictures)
+
+
+def test_a_lost_file_that_two_sources_list_is_pruned_once(filled, photos):
+    filled.add(listing(photos))
+    (photos / "blue/0000.png").unlink()
+    assert changes(filled, photos, listing(photos), prune=True)["pruned"] == 1
