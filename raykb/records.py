@@ -1,6 +1,7 @@
 """What flows through a pipeline: one record for each image or vector of a source."""
 
 import json
+import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
@@ -37,6 +38,11 @@ class Location(NamedTuple):
         """Equal for locations that name the same file."""
         # A vector's path means something only within its own file, which the stamp starts with.
         return f"{self.stamp.partition('-')[0]}\0{self.uri}" if self.is_vector else self.uri
+
+    @property
+    def stem(self) -> str:
+        """The uri without its suffix."""
+        return os.path.splitext(self.uri)[0]
 
     @property
     def plain_stamp(self) -> str:

@@ -89,6 +89,7 @@ class Ledger:
         self.labels: list[pa.Array] = []  # Of each fragment.
         self._away: list[str] = []
         self._news = bytearray()
+        self._decided: dict[int, list[str]] = defaultdict(list)  # Ids, by the hash of a stem.
         is_narrow = under and len(under) <= _MOST_ADDRESSES and not keep_originals
         tables = self._surveyed(snapshot, under if is_narrow else None) if snapshot else ()
         batches = (batch for table in tables for batch in table.to_batches(8192))
@@ -143,6 +144,8 @@ class Ledger:
                     self._archive_sizes[stamp] = int(size)
                 if complete and not location.is_file and not may_be_misread(location):
                     self._archive_counts[stamp] += 1
+                if sample.decision and location.is_file:
+                    self._decided[hash(location.stem)].append(sample.id)
                 entries.append(
                     (
                         hash(location.place),
@@ -182,6 +185,29 @@ class Ledger:
             if entry["stamp"] == hash(location.stamp) and entry["complete"]:
                 return ids.unpack(entry["id"])
         return None
+
+    def decided_namesakes(self, file: Location) -> list[str]:
+        """For a new file, the samples with a decision whose file's name differs only in suffix."""
+        namesakes = self._decided.get(hash(file.stem), [])
+        return namesakes if namesakes and not self._at(file) else []
+
+    def rename_files(self, renamed: Iterable[tuple[str, Location, str]]) -> None:
+        """Takes a sample's id, one of its locations, and a new uri. A location may get several."""
+        old_rows, new_places = [], []
+        for id_, location, uri in renamed:
+            for n in self._at(location):
+                entry = self._entries[n]
+                if (ids.unpack(entry["id"]), entry["whole"]) == (id_, hash(location)):
+                    old_rows.append(n)
+                    new_places.append(hash(uri))
+        if not old_rows:
+            return
+        places = np.append(np.delete(self._places, old_rows), new_places)
+        order = places.argsort()
+        rows = np.append(np.delete(np.arange(len(self._places)), old_rows), old_rows)[order]
+        self._entries, self._label_now = self._entries[rows], self._label_now[rows]
+        self._same_bytes, self._listed = self._same_bytes[rows], self._listed[rows]
+        self._entries["place"] = self._places = places[order]
 
     def confirm(self, location: Location, id_: str | None) -> str | None:
         """Notes what is at a place now, None if unreadable. How to count it, if that is no news."""

@@ -12,6 +12,7 @@ import numpy as np
 from raykb import ids, limits, sources, storage
 from raykb.bank import commits, similar_labels
 from raykb.bank.commits import Command
+from raykb.bank.conversions import Conversions
 from raykb.bank.inheritance import Inheritance
 from raykb.bank.intake import Intake, conflict, take_in
 from raykb.bank.ledger import Ledger
@@ -111,6 +112,7 @@ class _Run:
         classes = (label for some in self._ledger.labels for label in some.to_pylist())
         self._renames = sources.with_whole_numbers(self._ledger.renames, classes)
         self._intake = intake
+        self._conversions = Conversions(self._ledger)
         self._arrivals = Arrivals()
         self._images = Work()
         self._ready = Work()  # Vectors, and files judged by their listing: nothing to hand out.
@@ -167,6 +169,7 @@ class _Run:
             self._ready.add_file(record)
         else:
             self._images.add_file(record)
+            self._conversions.consider(record.location)
             self._image_paths.setdefault(record.location.source, record.location.uri)
 
     def _list_archive(self, archive: Archive) -> None:
@@ -210,6 +213,7 @@ class _Run:
         if self._images.count:
             compatibility.check_takes_images(fingerprint)
         writer = Writer(self._address, fingerprint, command, options.dry_run, self._rows)
+        self._conversions.follow(writer)
 
         def commit(chunk: list[Record]) -> None:
             wanted = {RENAMES_ID, *(record.id for record in chunk)}

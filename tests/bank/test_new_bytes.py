@@ -242,3 +242,65 @@ def test_a_purge_erases_what_was_kept_of_a_pruned_sample(filled, photos, away):
     put(away, RED)
     filled.add(photos)
     assert sample(filled).label == "red"
+
+
+def convert(file, suffix=".tiff"):
+    converted = put(file.with_suffix(suffix), resaved(file.read_bytes()))
+    file.unlink()
+    return converted
+
+
+@pytest.mark.parametrize("prune", [True, False])
+@pytest.mark.parametrize("decision", ["removed", "relabelled"])
+def test_a_decision_carries_over_to_a_file_with_another_suffix(filled, photos, decision, prune):
+    convert(decide_then_overwrite(filled, photos, decision, saved(scene()), saved(scene())))
+    assert changes(filled, photos, prune=prune) == {"replaced": 1, "encoded": 1}
+    extra = {"crimson": 1} if decision == "relabelled" else {}
+    assert filled.info()["labels"] == {"blue": 4, "green": 4, "red": 4} | extra
+
+
+def test_another_picture_with_another_suffix_starts_afresh_and_is_named(filled, photos):
+    file = convert(
+        decide_then_overwrite(filled, photos, "removed", *map(saved, (scene(), night(1))))
+    )
+    assert [told["uri"] for told in filled.add(photos).not_carried_over] == [str(file)]
+    assert filled.info()["labels"]["red"] == 5
+
+
+def test_a_pruned_file_may_come_back_in_two_formats(filled, photos, away):
+    for format in ("TIFF", "BMP"):
+        put(away.with_suffix(f".{format}"), saved(images.decode(RED), format))
+    assert changes(filled, photos) == {"replaced": 2, "encoded": 2}
+    assert filled.info()["labels"] == {"blue": 4, "crimson": 2, "green": 4, "red": 3}
+
+
+def test_decisions_outlast_a_conversion_whose_prune_was_refused_at_first(filled, photos):
+    filled.remove(photos / "red/0000.png")
+    filled.relabel(photos / "red/0001.png", to="crimson")
+    before = filled.info()["labels"]
+    for file in sorted(photos.rglob("*.png")):
+        convert(file)
+    with pytest.raises(RaykbError, match="--yes"):
+        filled.add(photos, prune=True)
+    filled.add(photos, prune=True, yes=True)
+    assert filled.info()["labels"] == before
+
+
+@pytest.mark.parametrize("case", ["the copy was known", "the removed file stays"])
+def test_a_copy_that_did_not_take_a_removed_files_place_is_kept(filled, photos, case):
+    file = photos / "red/0000.png"
+    put(copy := file.with_suffix(".tiff"), resaved(RED))
+    if case == "the copy was known":
+        filled.add(photos)
+        file.unlink()
+        put(copy, resaved(RED))
+    filled.remove(ids.of(RED))
+    filled.add(photos, prune=True)
+    assert sample(filled, resaved(RED))
+
+
+def test_a_decided_file_that_is_only_given_another_suffix_has_moved(filled, photos):
+    filled.relabel(file := photos / "red/0000.png", to="crimson")
+    filled.relabel(file, to="red")
+    file.rename(file.with_suffix(".PNG"))
+    assert changes(filled, photos) == {"moved": 1}
