@@ -17,7 +17,9 @@ LabelDepth = Annotated[
     int | None, Option(help="Keep only the first N levels of each label, as in a/b/c.")
 ]
 PathColumn = Annotated[str | None, Option(help="A table's column of images or their paths.")]
-LabelColumn = Annotated[str | None, Option(help="A table's column of labels.")]
+LabelColumn = Annotated[
+    str | None, Option(help="A table's column of labels, or 'folder' for the names of folders.")
+]
 Images = Annotated[
     str | None,
     Option(metavar="FOLDER", help="Where a manifest's files are, if it gives bare names or ids."),
