@@ -9,7 +9,7 @@ import time
 import numpy as np
 from ray import serve
 
-from raykb.pipelines import runtime
+from raykb.execution import runtime
 
 QUIET = {"log_level": "WARNING", "enable_access_log": False}
 

@@ -5,11 +5,11 @@ import tempfile
 from pathlib import Path
 
 from raykb.analysis import curves, plots
-from raykb.experiments.encodings import Encodings, corpus_of, queries_of
+from raykb.execution.engines import Engines
+from raykb.experiments.encodings import Encodings, queries_of, sharded_bank_of
 from raykb.pipelines.answering import Classifier
-from raykb.pipelines.engine import Engines
 from raykb.progress import silent
-from raykb.vote.ballot import Ballot
+from raykb.vote.options import VoteOptions
 from raykb.vote.voter import Voter
 
 if __name__ == "__main__":
@@ -22,7 +22,7 @@ if __name__ == "__main__":
         train, test = (
             encodings.of(s, arguments.vectors / f"{s}.parquet") for s in ("train", "test")
         )
-        classifier = Classifier(Voter.of(corpus_of(train), Ballot.of()))
+        classifier = Classifier(Voter.of(sharded_bank_of(train), VoteOptions.of()))
         queries = queries_of(test)[::4]
         by_k, by_size = (
             curves.against_k(classifier, queries),

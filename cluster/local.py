@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 from pyarrow import fs
 
-from raykb.pipelines.runtime import local_settings, shadow_home
+from raykb.execution.runtime import local_settings, shadow_home
 
 BUCKET = "raykb"
 # Each node has a loopback address of its own. Ray would swap 127.0.0.1 for the network's address.

@@ -10,14 +10,14 @@ if TYPE_CHECKING:
     from raykb.api import Bank
     from raykb.experiments.continual import continual
     from raykb.experiments.demo import demo
-    from raykb.patch_api import PatchModel
+    from raykb.patches.api import PatchModel
 
 __all__ = ["Answer", "Bank", "Failure", "Neighbor", "PatchModel", "RaykbError", "continual", "demo"]
 
 # Loaded on first use, so that the encoder and search modules import on a host without Lance.
 _LAZY = {
     "Bank": "raykb.api",
-    "PatchModel": "raykb.patch_api",
+    "PatchModel": "raykb.patches.api",
     "continual": "raykb.experiments.continual",
     "demo": "raykb.experiments.demo",
 }

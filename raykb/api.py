@@ -9,35 +9,36 @@ from typing import Any
 
 import numpy as np
 
-from raykb import limits, storage
+from raykb import limits
 from raykb import sources as source_kinds
 from raykb import vectors as vector_math
-from raykb.analysis import output_kinds, outputs, overwriting, plots, sheet
-from raykb.analysis.audit import Audited, Auditor, gather
-from raykb.analysis.evaluation import Evaluation, Scoring
+from raykb.analysis import output_kinds, overwriting, plots, sheet
+from raykb.analysis.audit import Auditor, AuditResult, gather
+from raykb.analysis.evaluation import EvalResult, Scoring
 from raykb.analysis.report import reporting
 from raykb.bank import versions
-from raykb.bank.editor import Edited, Editor
 from raykb.bank.export import export
-from raykb.bank.index import Setting, effort_for
-from raykb.bank.purge import Purged, purge
-from raykb.bank.selection import Selection
+from raykb.bank.index import Setting, search_params
+from raykb.bank.purge import PurgeResult, purge
 from raykb.bank.snapshot import Snapshot
-from raykb.bank.tally import Tally
-from raykb.bank.versions import Entry, Version
+from raykb.bank.versions import HistoryEntry, Version
+from raykb.edits.editor import Editor, EditResult
+from raykb.edits.selection import Selection
 from raykb.errors import RaykbError
-from raykb.images import Fit
-from raykb.pipelines import indexing
-from raykb.pipelines.add import Adding, add
+from raykb.execution.engines import Engines
+from raykb.ingest.result import AddResult
+from raykb.io import answer_files, storage
+from raykb.io.images import Fit
+from raykb.pipelines import index
+from raykb.pipelines.add import AddOptions, add
 from raykb.pipelines.chunks import COMMIT_SECONDS
-from raykb.pipelines.classify import Queries, Query, Voting, as_list, classifying, judging
-from raykb.pipelines.engine import Engines
-from raykb.pipelines.reindex import Reindexed, reindex
+from raykb.pipelines.classify import ClassifyOptions, Queries, Query, as_list, classifying, judging
+from raykb.pipelines.reindex import ReindexResult, reindex
 from raykb.progress import Progress, silent
 from raykb.search.neighbors import Neighbors
-from raykb.sources import Reading
+from raykb.sources import SourceOptions
 from raykb.vote.answer import Answer, Failure
-from raykb.vote.ballot import Ballot
+from raykb.vote.options import VoteOptions
 from raykb.vote.voter import Voter
 from raykb.vote.zero_shot import Wording
 
@@ -87,10 +88,10 @@ class Bank:
         yes: bool = False,
         dry_run: bool = False,
         commit_every: float = COMMIT_SECONDS,
-    ) -> Tally:
+    ) -> AddResult:
         """Stores the sources' labelled images, creating the bank if it is new. Safe to repeat."""
         _refuse_empty(encoder=encoder, precision=precision, fit=fit)
-        reading = Reading(
+        reading = SourceOptions(
             label=label,
             label_depth=label_depth,
             path_column=path_column,
@@ -98,7 +99,7 @@ class Bank:
             images=storage.resolve_optional(images),
             command=f"raykb add {self._name}",
         )
-        options = Adding(
+        options = AddOptions(
             encoder=encoder,
             precision=precision,
             fit=fit,
@@ -140,8 +141,11 @@ class Bank:
         Queries are paths to images or sources, image bytes, PIL images, or an array of vectors.
         """
         _refuse_empty(vote=vote, class_names=class_names, prompts=prompts)
-        voting = Voting(
-            Ballot.of(vote, k, evidence), Wording.read(class_names, prompts), shards, exact=exact
+        voting = ClassifyOptions(
+            VoteOptions.of(vote, k, evidence),
+            Wording.read(class_names, prompts),
+            shards,
+            exact=exact,
         )
         bank = self._open(at)
         given = queries if isinstance(queries, np.ndarray) else as_list(queries)
@@ -149,12 +153,12 @@ class Bank:
             out = overwriting.check(out, output_kinds.ANSWERS, inputs=given, bank=bank)
         if report is not None:
             report = overwriting.check(report, output_kinds.REPORT, inputs=given, bank=bank)
-        reading = Reading(
+        reading = SourceOptions(
             labelled=False, path_column=path_column, images=storage.resolve_optional(images)
         )
         listed = Queries.of(given, reading, bank.fingerprint)
         with contextlib.ExitStack() as stack:
-            write = stack.enter_context(outputs.writing(out)) if out else None
+            write = stack.enter_context(answer_files.writing(out)) if out else None
             page = stack.enter_context(reporting(report, bank)) if report else None
             job = classifying(bank, listed, voting, bool(page), self._engines, self._progress)
             for outcome in stack.enter_context(job)[1]:
@@ -183,12 +187,12 @@ class Bank:
         path_column: str | None = None,
         label_column: str | None = None,
         images: PathLike | None = None,
-    ) -> Evaluation:
+    ) -> EvalResult:
         """Scores the bank on a labelled source, or each of its samples on the others."""
         _refuse_empty(vote=vote, class_names=class_names, prompts=prompts, group_by=group_by)
         _refuse_empty(label_separator=label_separator)
-        voting = Voting(
-            Ballot.of(vote, k), Wording.read(class_names, prompts), shards, group_by, exact
+        voting = ClassifyOptions(
+            VoteOptions.of(vote, k), Wording.read(class_names, prompts), shards, group_by, exact
         )
         bank = self._open(at)
         given = [] if source is None else as_list(source)
@@ -212,7 +216,7 @@ class Bank:
                 "--group-by is for leaving out the bank's own samples. Drop the source."
             )
         else:
-            reading = Reading(
+            reading = SourceOptions(
                 label=label,
                 label_depth=label_depth,
                 label_separator=label_separator,
@@ -253,8 +257,8 @@ class Bank:
         limits.check_positive(shards=shards)
         bank = self._open(at)
         queries = vector_math.as_queries(vectors, bank.fingerprint.dimension)
-        corpus = self._engines.local.corpus(bank, shards)
-        return dataclasses.replace(corpus, effort=effort_for(bank, exact)).search(queries, k)
+        sharded = self._engines.local.sharded(bank, shards)
+        return dataclasses.replace(sharded, params=search_params(bank, exact)).search(queries, k)
 
     def info(self, *, at: Version | None = None) -> dict[str, Any]:
         """The version, the number of samples in all and by label, the encoder and the index."""
@@ -274,7 +278,7 @@ class Bank:
         label: str | None = None,
         where: Mapping[str, str] | None = None,
         dry_run: bool = False,
-    ) -> Edited:
+    ) -> EditResult:
         """Mends the labels of samples, given by id or uri. With only `label`, renames a class."""
         return self._editor.relabel(_selection(samples, label, where), to, dry_run)
 
@@ -284,7 +288,7 @@ class Bank:
         label: str | None = None,
         where: Mapping[str, str] | None = None,
         dry_run: bool = False,
-    ) -> Edited:
+    ) -> EditResult:
         """Takes samples out of all answers, and keeps `add` from bringing them back."""
         return self._editor.remove(_selection(samples, label, where), dry_run)
 
@@ -296,7 +300,7 @@ class Bank:
         exact: bool = False,
         shards: int | None = None,
         at: Version | None = None,
-    ) -> Audited:
+    ) -> AuditResult:
         """Finds the labels that the other samples speak against. `out` is a CSV for `review`."""
         limits.check_positive(shards=shards)
         bank = self._open(at)
@@ -308,8 +312,10 @@ class Bank:
             if out:
                 file = stack.enter_context(storage.replacing(out))
             job = judging(bank, samples, shards, exact, False, self._engines, self._progress)
-            corpus, run = stack.enter_context(job)
-            audited = gather(run(Auditor(Voter.of(corpus, Ballot.of())), "Auditing"), bank, all)
+            sharded, run = stack.enter_context(job)
+            audited = gather(
+                run(Auditor(Voter.of(sharded, VoteOptions.of())), "Auditing"), bank, all
+            )
             if out:
                 sheet.write(file, audited.findings)
         return audited
@@ -331,13 +337,13 @@ class Bank:
                 "Apply them with raykb review, or name another file."
             )
 
-    def review(self, file: PathLike, *, dry_run: bool = False) -> Edited:
+    def review(self, file: PathLike, *, dry_run: bool = False) -> EditResult:
         """Applies the decisions in an audit's CSV as one version. `skipped` names the outdated."""
         return self._editor.review(
             sheet.read(storage.resolve(file), self.info()["labels"]), dry_run
         )
 
-    def history(self, limit: int | None = None) -> list[Entry]:
+    def history(self, limit: int | None = None) -> list[HistoryEntry]:
         """One entry for each command that changed the bank, the latest first."""
         limits.check_positive(limit=limit)
         return versions.history(self._open(), limit)
@@ -352,27 +358,29 @@ class Bank:
         (versions.untag if delete else versions.tag)(bank, name)
         return {"tag": name, "version": bank.version}
 
-    def restore(self, version: Version, *samples: Names, dry_run: bool = False) -> Edited:
+    def restore(self, version: Version, *samples: Names, dry_run: bool = False) -> EditResult:
         """Adds a version that equals an old one, or in which those samples are as they were."""
         past = self._open(version)
         if samples:
             return self._editor.restore(_selection(samples), past, dry_run)
         return self._editor.restore_all(past, dry_run)
 
-    def purge(self, *, yes: bool = False, keep: str | None = None, dry_run: bool = False) -> Purged:
+    def purge(
+        self, *, yes: bool = False, keep: str | None = None, dry_run: bool = False
+    ) -> PurgeResult:
         """Erases removed samples and old versions for good. `keep` is a time such as "30d"."""
         return purge(self._open(), yes, keep, dry_run, self._progress)
 
     def index(
         self, *, recall: float | None = None, shards: int | None = None, drop: bool = False
-    ) -> indexing.Indexed:
+    ) -> index.IndexResult:
         """Builds the approximate index, tuned to find that share of the true neighbors (0.97)."""
         limits.check_positive(shards=shards)
         if drop:
             _refuse_given("is for building an index, not for --drop.", recall=recall, shards=shards)
-            return indexing.drop(self._open())
-        recall = indexing.RECALL if recall is None else recall
-        return indexing.index(self._open(), recall, shards, self._engines, self._progress)
+            return index.drop(self._open())
+        recall = index.RECALL if recall is None else recall
+        return index.index(self._open(), recall, shards, self._engines, self._progress)
 
     def reindex(
         self,
@@ -382,7 +390,7 @@ class Bank:
         fit: Fit | None = None,
         drop_missing: bool = False,
         commit_every: float = COMMIT_SECONDS,
-    ) -> Reindexed:
+    ) -> ReindexResult:
         """Encodes every original with another encoder, then switches in one commit. Resumes."""
         _refuse_empty(encoder=encoder, precision=precision, fit=fit)
         bank = self._open()

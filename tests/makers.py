@@ -13,9 +13,10 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 import raykb
-from raykb import encoders, ids, images
+from raykb import encoders, ids
 from raykb.bank import schema
 from raykb.bank.snapshot import Snapshot
+from raykb.io import images
 
 COLORS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
 _clock = itertools.count(1_700_000_000)

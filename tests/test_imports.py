@@ -13,7 +13,10 @@ import pytest
             "import raykb.encoders.torch_runtime, raykb.search.exact, raykb.patches.training",
             "ray lance",
         ),
-        ("import raykb.bank.shard, raykb.bank.settlement, raykb.sources, raykb.vote.voter", "ray"),
+        (
+            "import raykb.shards.shard, raykb.ingest.reconciler, raykb.sources, raykb.vote.voter",
+            "ray",
+        ),
     ],
 )
 def test_imports_stay_light(code, absent):

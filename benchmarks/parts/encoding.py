@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.bench import ROWS, seconds
 from benchmarks.parts.exact import K, blocks_of
-from raykb.encoders.models import Model
+from raykb.encoders.models import ImageModel
 from raykb.encoders.torch_runtime import encoder_for
 from raykb.search import exact
 
@@ -28,7 +28,7 @@ def measure(bench):
     planes = torch.randn(BATCH, 3, 224, 224).pin_memory()
     for name in ("ViT-B-32", "ViT-L-14"):
         tower = open_clip.create_model(f"{name}-quickgelu").visual.eval().requires_grad_(False)
-        model = Model(tower, (0.5,) * 3, (0.25,) * 3)
+        model = ImageModel(tower, (0.5,) * 3, (0.25,) * 3)
         actions = {p: partial(encoder_for(model, p, "cuda"), pixels) for p in ("float", "fast")}
         actions["plain"] = partial(plain, tower, planes)
         first = {kind: seconds(action) for kind, action in actions.items()}

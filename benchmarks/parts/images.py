@@ -12,12 +12,13 @@ import pyarrow.parquet as pq
 import raykb
 from benchmarks.bench import seconds
 from benchmarks.harness import RAYKB, run
-from raykb import encoders, images
-from raykb.bank.index import effort_for
+from raykb import encoders
+from raykb.bank.index import search_params
 from raykb.bank.snapshot import Snapshot
-from raykb.pipelines.classify import Voting
-from raykb.pipelines.local import LocalEngine
-from raykb.vote.ballot import Ballot
+from raykb.execution.local import LocalEngine
+from raykb.io import images
+from raykb.pipelines.classify import ClassifyOptions
+from raykb.vote.options import VoteOptions
 
 COUNT = 5000
 
@@ -48,11 +49,14 @@ def accuracy(bench, scratch):
 
 def stages(bench, folder, bank):
     snapshot, files = Snapshot.open(bank.address), sorted(folder.glob("*/*"))[::40]
-    corpus = replace(LocalEngine().corpus(snapshot, None), effort=effort_for(snapshot))
-    voter, fingerprint = Voting(Ballot.of()).voter(snapshot, corpus), snapshot.fingerprint
+    sharded = replace(LocalEngine().sharded(snapshot, None), params=search_params(snapshot))
+    voter, fingerprint = (
+        ClassifyOptions(VoteOptions.of()).voter(snapshot, sharded),
+        snapshot.fingerprint,
+    )
     voter.calibrated()  # Is kept, as it would be after a bank's first query.
     queries = bench.queries(500)
-    found = corpus.search(queries, voter.ballot.k)
+    found = sharded.search(queries, voter.options.k)
 
     def decode():
         return np.stack([fingerprint.pixels(images.decode(file.read_bytes())) for file in files])
@@ -62,8 +66,8 @@ def stages(bench, folder, bank):
         encode = partial(encoders.load(replace(fingerprint, precision=precision)), pixels)
         times[f"Encode, {precision}"] = seconds(encode) / len(files)
     for name, action in (
-        ("Search, exact", partial(replace(corpus, effort=None).search, queries, voter.ballot.k)),
-        ("Search, index", partial(corpus.search, queries, voter.ballot.k)),
+        ("Search, exact", partial(replace(sharded, params=None).search, queries, voter.options.k)),
+        ("Search, index", partial(sharded.search, queries, voter.options.k)),
         ("Vote", partial(voter.verdicts, queries, found)),
     ):
         times[name] = seconds(action) / len(queries)

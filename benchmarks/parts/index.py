@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 
 import raykb
 from benchmarks.bench import seconds
-from raykb.bank.index import effort_for
+from raykb.bank.index import search_params
 from raykb.bank.snapshot import ROW, Snapshot
-from raykb.pipelines.local import LocalEngine
+from raykb.execution.local import LocalEngine
 from raykb.vectors import from_arrow
 
 K = 200
@@ -58,19 +58,19 @@ def peer_curve(name, vectors, rows, queries, true):
 
 
 def speed(bench, snapshot):
-    queries, effort = bench.queries(1000), effort_for(snapshot)
-    corpus = LocalEngine().corpus(snapshot, None)
-    true = corpus.search(queries, K).rows
+    queries, params = bench.queries(1000), search_params(snapshot)
+    sharded = LocalEngine().sharded(snapshot, None)
+    true = sharded.search(queries, K).rows
     for scale in (0.5, 0.7, 1.5, 2.5, 1):
-        scaled = effort._replace(
-            lists=round(effort.lists * scale), candidates=round(effort.candidates * scale)
+        scaled = params._replace(
+            lists=round(params.lists * scale), candidates=round(params.candidates * scale)
         )
-        found, ours = timed(partial(replace(corpus, effort=scaled).search, queries, K))
+        found, ours = timed(partial(replace(sharded, params=scaled).search, queries, K))
         bench.point("recall", "raykb", reached := recall(found.rows, true), 1000 / ours)
     bench.point("recall", "raykb as it tuned itself", reached, 1000 / ours)
     bench.figure("Recall at k = 200, for real queries", f"{reached:.3f}")
     bench.point("time", "raykb, index, k = 200", snapshot.count(), ours)
-    del corpus
+    del sharded
 
     tables = list(snapshot.scan([snapshot.vector.name]))
     rows = np.concatenate([table[ROW] for table in tables])

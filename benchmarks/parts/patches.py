@@ -5,7 +5,7 @@ import torch
 from torch.nn.functional import avg_pool2d, conv2d
 
 from benchmarks.bench import seconds
-from raykb import images
+from raykb.io import images
 from raykb.patches.dictionary import Dictionary, Marker
 from raykb.patches.recipe import Recipe
 

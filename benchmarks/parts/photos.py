@@ -9,7 +9,8 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.parts.images import added, plain_loop
-from raykb import encoders, images
+from raykb import encoders
+from raykb.io import images
 
 COUNT, DIFFERENT = 600, 20
 

@@ -42,7 +42,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Audited(Result):
+class AuditResult(Result):
     version: int
     samples: int
     flagged: int
@@ -87,7 +87,7 @@ def worst_first(finding: Finding) -> tuple[bool, float, str]:
     return not finding.flagged, -finding.score, finding.id
 
 
-def gather(findings: Iterable[Finding], bank: Snapshot, everything: bool) -> Audited:
+def gather(findings: Iterable[Finding], bank: Snapshot, everything: bool) -> AuditResult:
     tables = bank.scan(["id", "decision"])
     kept = {
         id_
@@ -98,4 +98,4 @@ def gather(findings: Iterable[Finding], bank: Snapshot, everything: bool) -> Aud
         replace(each, flagged=False, kept=True) if each.id in kept else each for each in findings
     )
     listed = sorted((each for each in heeded if everything or each.flagged), key=worst_first)
-    return Audited(bank.version, bank.count(), sum(each.flagged for each in listed), listed)
+    return AuditResult(bank.version, bank.count(), sum(each.flagged for each in listed), listed)

@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Sequence
 
+from raykb.encoders.embedding import batched
 from raykb.pipelines.answering import Classifier
-from raykb.pipelines.stages import batched
 from raykb.records import Record
-from raykb.vote.ballot import MAJORITY, RIDGE, Ballot
+from raykb.vote.options import MAJORITY, RIDGE, VoteOptions
 from raykb.vote.voter import Voter
 
 Curves = dict[str, dict[int, float]]  # Accuracy by vote, and by k or number of samples.
@@ -35,7 +35,7 @@ def against_k(classifier: Classifier, queries: Sequence[Record]) -> Curves:
         vote: {
             k: _accuracy(
                 classifier,
-                dataclasses.replace(whole, ballot=Ballot.of(vote, k), classes=None),
+                dataclasses.replace(whole, options=VoteOptions.of(vote, k), classes=None),
                 queries,
             )
             for k in ks
@@ -48,11 +48,11 @@ def against_k(classifier: Classifier, queries: Sequence[Record]) -> Curves:
 def against_size(classifier: Classifier, queries: Sequence[Record]) -> Curves:
     curves: Curves = {RIDGE: {}, MAJORITY: {}}
     for share in _SHARES:
-        corpus = classifier.voter.corpus.narrowed(share=share)
-        size = corpus.moments().counts.total()
+        sharded = classifier.voter.sharded.narrowed(share=share)
+        size = sharded.moments().counts.total()
         if size > 1:
-            smaller = Voter.of(corpus, Ballot.of())
+            smaller = Voter.of(sharded, VoteOptions.of())
             for vote, curve in curves.items():
-                voter = dataclasses.replace(smaller, ballot=Ballot.of(vote))
+                voter = dataclasses.replace(smaller, options=VoteOptions.of(vote))
                 curve[size] = _accuracy(classifier, voter, queries)
     return curves

@@ -21,7 +21,7 @@ _KEPT_QUERIES = 1000  # For the curves of a report.
 
 
 @dataclass(frozen=True)
-class Evaluation(Result):
+class EvalResult(Result):
     """Rates are fractions of `count`, the queries that could be scored."""
 
     accuracy: float
@@ -92,7 +92,7 @@ class Scoring:
         elif (slot := self._random.randrange(self._counts["all"])) < _KEPT_QUERIES:
             self.queries[slot] = outcome.query
 
-    def result(self) -> Evaluation:
+    def result(self) -> EvalResult:
         pairs, rejected = self.pairs, self._rejected
         count = self._counts["all"]
         scored = {truth for truth, _ in pairs}
@@ -120,7 +120,7 @@ class Scoring:
         }
         mistakes = sorted((-n, *pair) for pair, n in pairs.items() if pair[0] != pair[1])
         gaps = abs(self.bins[:, 1] - self.bins[:, 2]).sum()
-        return Evaluation(
+        return EvalResult(
             accuracy=sum(pairs[label, label] for label in sizes) / count,
             balanced_accuracy=fmean(scores["recall"] for scores in per_class.values()),
             top5=self._counts["top5"] / count,

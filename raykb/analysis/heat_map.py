@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from raykb import images
+from raykb.io import images
 from raykb.patches.model import Explanation, Model
 
 SIDE = 512

@@ -4,10 +4,10 @@ import codecs
 import json
 import re
 
-from raykb import storage
-from raykb.analysis import outputs, sheet
+from raykb.analysis import sheet
 from raykb.analysis.overwriting import OutputKind, first_bytes, parquet_schema
 from raykb.bank.export import is_export
+from raykb.io import answer_files, storage
 
 _LONGEST_LINE = 2**24  # An answer may list 1,000 neighbors with their meta.
 
@@ -34,7 +34,7 @@ def _is_answers(address: str) -> bool:
         fields = set(_first_line(address).decode(errors="replace").split(","))
     elif (fields := _first_fields(address)) == {"uri", "error"}:
         return True
-    return {"uri", "label", "unknown", "neighbors"} <= fields <= set(outputs.COLUMNS)
+    return {"uri", "label", "unknown", "neighbors"} <= fields <= set(answer_files.COLUMNS)
 
 
 def _page(name: str, title: str) -> OutputKind:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from raykb import storage
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError
+from raykb.io import storage
 from raykb.sources.walking import is_image, walk
 
 
@@ -107,7 +107,7 @@ def _reads(source: str, file: str) -> bool:
     else:
         holds_it = os.path.isdir(source) and any(
             _is_same(os.path.join(source, name), file)
-            for name in storage.patiently(source, lambda: os.listdir(source))
+            for name in storage.with_retries(source, lambda: os.listdir(source))
             if storage.suffix(name) == ".parquet"
         )
     return holds_it and not any(is_image(each) for each, _ in walk(source))

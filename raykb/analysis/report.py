@@ -10,10 +10,10 @@ from typing import Any
 import jinja2
 from PIL import Image
 
-from raykb import storage
-from raykb.analysis.evaluation import Evaluation
+from raykb.analysis.evaluation import EvalResult
 from raykb.analysis.plots import Plots
 from raykb.bank.snapshot import ROW, Snapshot
+from raykb.io import storage
 from raykb.pipelines.answering import Outcome
 from raykb.vote.answer import Answer
 
@@ -38,7 +38,7 @@ class Report:
         self._bank = bank
         self._kept: dict[bool, list[Outcome]] = {True: [], False: []}
         self._count = 0
-        self._scores: Evaluation | None = None
+        self._scores: EvalResult | None = None
         self._plots: Plots = {}
 
     def take(self, outcome: Outcome) -> None:
@@ -50,7 +50,7 @@ class Report:
         if len(self._kept[wrong]) < QUERIES:
             self._kept[wrong].append(outcome)
 
-    def show(self, scores: Evaluation, plots: Plots) -> None:
+    def show(self, scores: EvalResult, plots: Plots) -> None:
         self._scores, self._plots = scores, plots
 
     def render(self) -> str:

@@ -6,12 +6,13 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from raykb import ids, storage
+from raykb import ids
 from raykb.analysis.audit import Finding
-from raykb.analysis.outputs import as_cell
 from raykb.analysis.retyping import may_have_become, same_value
-from raykb.bank.review import ACCEPT, ACTIONS, Decision
+from raykb.edits.review import ACCEPT, ACTIONS, Decision
 from raykb.errors import RaykbError
+from raykb.io import storage
+from raykb.io.answer_files import as_cell
 from raykb.records import checked_label
 from raykb.sources import tables
 from raykb.sources.columns import plain

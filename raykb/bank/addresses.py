@@ -3,8 +3,8 @@
 import re
 from urllib.parse import quote, unquote, urlsplit
 
-from raykb import storage
 from raykb.errors import RaykbError
+from raykb.io import storage
 
 # In the schema of every bank whose files are all at the address that it was made with.
 EXACT_KEY = b"raykb.exact_address"

@@ -13,10 +13,10 @@ import lance
 import pyarrow as pa
 from lance.commit import CommitConflictError
 
-from raykb import storage
 from raykb.bank import addresses, schema
-from raykb.bank.snapshot import Snapshot, patiently, storage_options
+from raykb.bank.snapshot import Snapshot, storage_options, with_retries
 from raykb.errors import RaykbError
+from raykb.io import storage
 
 COMMAND_KEY, DESCRIPTION_KEY = "raykb.command", "raykb.description"
 _PURGE_MARK = "_purged"
@@ -71,7 +71,7 @@ def create(address: str, columns: pa.Schema) -> Snapshot:
                 raise
         return Snapshot.open(address)
 
-    return patiently(address, attempt)
+    return with_retries(address, attempt)
 
 
 @functools.cache

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import lance
 
-from raykb import storage
 from raykb.errors import DamagedError
+from raykb.io import storage
 
 if TYPE_CHECKING:
     from raykb.bank.snapshot import Snapshot

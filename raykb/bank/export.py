@@ -3,9 +3,9 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from raykb import storage
 from raykb.bank.snapshot import Snapshot, shown
 from raykb.encoders.fingerprint import FINGERPRINT_KEY
+from raykb.io import storage
 
 _TEXTS = ("id", "uri", "label", "meta")
 

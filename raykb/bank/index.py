@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING
 import lance
 import numpy as np
 
-from raykb import storage, vectors
+from raykb import vectors
 from raykb.bank import damage, schema
 from raykb.bank.snapshot import ROW, Snapshot, file_of
-from raykb.search.corpus import Effort
+from raykb.io import storage
+from raykb.search.params import SearchParams
 
 if TYPE_CHECKING:
     from raykb.search.quantiser import Quantiser
@@ -43,14 +44,14 @@ class Setting:
         return schema.setting(schema.INDEX_ID, vars(self))
 
 
-def effort_for(bank: Snapshot, exact: bool = False) -> Effort | None:
+def search_params(bank: Snapshot, exact: bool = False) -> SearchParams | None:
     """How to search that version's index, if it has one and it is wanted."""
     if exact or not (setting := Setting.of(bank)):
         return None
     # Samples added since may be of kinds that the quantiser never saw, and crowd its codes.
     growth = max(1, bank.count() / setting.samples)
     more = min(growth, 2) * max(1, growth / 2) ** 0.25
-    return Effort(setting.name, round(setting.lists * more), round(setting.candidates * more))
+    return SearchParams(setting.name, round(setting.lists * more), round(setting.candidates * more))
 
 
 @dataclass(frozen=True)

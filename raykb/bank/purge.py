@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from raykb import storage
 from raykb.bank import commits, index, traces, versions
 from raykb.bank.commits import Command
 from raykb.bank.compaction import rewrite
@@ -21,6 +20,7 @@ from raykb.bank.rows import RowIndex
 from raykb.bank.snapshot import ROW, Snapshot, file_of
 from raykb.bank.switch import STAGING
 from raykb.errors import RaykbError, StorageError
+from raykb.io import storage
 from raykb.progress import Progress, silent
 from raykb.results import Result
 
@@ -29,7 +29,7 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 
 
 @dataclass(frozen=True)
-class Purged(Result):
+class PurgeResult(Result):
     version: int
     erased: int  # Removed samples.
     versions_dropped: int
@@ -45,7 +45,7 @@ def _duration(text: str) -> datetime.timedelta:
 
 def purge(
     bank: Snapshot, yes: bool, spare: str | None, dry_run: bool, progress: Progress = silent
-) -> Purged:
+) -> PurgeResult:
     keep = None if spare is None else _duration(spare)
     numbers, tags = versions.numbers(bank), versions.tags(bank)
     # A tag on the current samples is as good on the purged version, so a server on it goes on.
@@ -55,7 +55,7 @@ def purge(
     recent = _recent(bank, numbers, keep)
     kept = {*recent, *tags.values()} if keep is not None else set()
     unerased = traces.unerased(bank)
-    result = Purged(bank.version, len(unerased), len(numbers) - len(kept), len(kept), dropping)
+    result = PurgeResult(bank.version, len(unerased), len(numbers) - len(kept), len(kept), dropping)
     if dry_run:
         return result
     if not yes:

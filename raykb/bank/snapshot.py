@@ -11,10 +11,10 @@ import lance
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raykb import s3, storage
 from raykb.bank import addresses, damage, schema
 from raykb.encoders.fingerprint import FINGERPRINT_KEY, Fingerprint
 from raykb.errors import RaykbError, StorageError
+from raykb.io import s3, storage
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ def storage_options(address: str) -> dict[str, str]:
     return s3.lance_options(storage.bucket(address)) if storage.is_s3(address) else {}
 
 
-def patiently(
+def with_retries(
     address: str, action: Callable[[], T], explain: Callable[[str], None] = lambda message: None
 ) -> T:
     """As `storage.patiently`, for Lance, which raises some I/O errors as other types.
@@ -44,7 +44,7 @@ def patiently(
                 raise
             raise OSError(error) from None
 
-    return storage.patiently(address, attempt)
+    return storage.with_retries(address, attempt)
 
 
 def _dataset_at(address: str) -> lance.LanceDataset | None:
@@ -62,7 +62,7 @@ def _dataset_at(address: str) -> lance.LanceDataset | None:
 
     if not storage.is_s3(address) and not os.path.isdir(address):
         return None
-    return patiently(address, attempt, functools.partial(damage.check_manifest, address))
+    return with_retries(address, attempt, functools.partial(damage.check_manifest, address))
 
 
 class Snapshot:
@@ -132,7 +132,7 @@ class Snapshot:
         return copy.copy(self.dataset)
 
     def io(self, action: Callable[[], T]) -> T:
-        return patiently(self.address, action, functools.partial(damage.explain, self))
+        return with_retries(self.address, action, functools.partial(damage.explain, self))
 
     @functools.cached_property
     def fragments(self) -> list[lance.LanceFragment]:

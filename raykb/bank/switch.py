@@ -11,7 +11,7 @@ import pyarrow as pa
 from lance.commit import CommitConflictError
 from lance.fragment import write_fragments
 
-from raykb import storage, vectors
+from raykb import vectors
 from raykb.bank import commits, schema
 from raykb.bank.commits import Command
 from raykb.bank.compaction import compact
@@ -20,6 +20,7 @@ from raykb.bank.schema import Sample
 from raykb.bank.snapshot import ROW, Snapshot, file_of
 from raykb.bank.writer import OutdatedError
 from raykb.encoders import Fingerprint
+from raykb.io import storage
 from raykb.records import Record
 
 STAGING = "_reindex"

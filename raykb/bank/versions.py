@@ -24,7 +24,7 @@ _READ_TOGETHER = 32
 
 
 @dataclass(frozen=True)
-class Entry(Result):
+class HistoryEntry(Result):
     """One command, at the last version that shows the bank as it left it."""
 
     version: int
@@ -106,15 +106,15 @@ def same_samples(bank: Snapshot) -> list[int]:
     return [each.version for each in next(_stretches(bank))[0]]
 
 
-def history(bank: Snapshot, limit: int | None = None) -> list[Entry]:
+def history(bank: Snapshot, limit: int | None = None) -> list[HistoryEntry]:
     """Latest first. A tag in the middle of a command gets an entry too."""
-    named, seen, entries = tags(bank), set(), list[Entry]()
+    named, seen, entries = tags(bank), set(), list[HistoryEntry]()
     for alike, command in _stretches(bank):
         own = [name for name, number in named.items() if number in {e.version for e in alike}]
         if own or command.id not in seen:
             time = time_of(alike[-1]).isoformat(timespec="seconds")
             entries.append(
-                Entry(alike[0].version, time, command.description, alike[0].count(), own)
+                HistoryEntry(alike[0].version, time, command.description, alike[0].count(), own)
             )
         seen.add(command.id)
         if len(entries) == limit:

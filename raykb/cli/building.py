@@ -10,7 +10,7 @@ from raykb.cli import options, printing
 from raykb.errors import MissingOriginalsError
 
 if TYPE_CHECKING:
-    from raykb.bank.tally import Tally
+    from raykb.ingest.result import AddResult
 
 _COUNTS = "added unchanged relabelled replaced moved duplicates overridden pruned".split()
 
@@ -83,7 +83,7 @@ def add(
     print(f"\n{'Dry run, nothing written' if dry_run else f'Version {tally.version}'}: {summary}.")
 
 
-def _print_remarks(tally: "Tally") -> None:
+def _print_remarks(tally: "AddResult") -> None:
     if tally.not_carried_over:
         print("\nThese files have new bytes, and did not get the decision made on the old ones:")
         rows = ((e["uri"], e["decision"], e["label"], e["reason"]) for e in tally.not_carried_over)

@@ -9,7 +9,7 @@ from raykb.cli import options, printing
 from raykb.cli.printing import percent, printable
 
 if TYPE_CHECKING:
-    from raykb.analysis.evaluation import Evaluation
+    from raykb.analysis.evaluation import EvalResult
 
 
 def eval(
@@ -78,7 +78,7 @@ def eval(
         )
 
 
-def print_scores(scores: "Evaluation", json: bool, classifier: str) -> None:
+def print_scores(scores: "EvalResult", json: bool, classifier: str) -> None:
     if missing := scores.labels_not_in_bank:
         names = printable(", ".join(missing[:10]))
         printing.note(

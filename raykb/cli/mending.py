@@ -10,7 +10,7 @@ from raykb.cli import options, printing
 from raykb.errors import RaykbError
 
 if TYPE_CHECKING:
-    from raykb.bank.editor import Edited
+    from raykb.edits.editor import EditResult
 
 Samples = Annotated[list[str] | None, Argument(metavar="ID|URI", show_default=False)]
 Label = Annotated[str | None, Option(help="The samples of this class.")]
@@ -28,7 +28,7 @@ def _conditions(where: list[str] | None) -> dict[str, str]:
     return conditions
 
 
-def report(edited: "Edited", verb: str, bank: str, dry_run: bool, json: bool) -> None:
+def report(edited: "EditResult", verb: str, bank: str, dry_run: bool, json: bool) -> None:
     if json:
         return printing.as_json(edited.to_dict())
     if edited.skipped:

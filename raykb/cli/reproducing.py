@@ -43,8 +43,8 @@ def reproduce(
     json: options.Json = False,
 ) -> None:
     """Measure the paper's Tables 1 to 5 and Figure 5, and print them beside its figures."""
+    from raykb.execution.engines import Engines
     from raykb.experiments import layouts, reproduction
-    from raykb.pipelines.engine import Engines
 
     pairs = [each.partition("=") for each in data or ()]
     if not (pairs or figure_5) or not all(folder for _, _, folder in pairs):
@@ -96,9 +96,9 @@ def patch_studies(
     json: options.Json = False,
 ) -> None:
     """Measure whitening, whole-image kNN, patch voting and the dimension of patches."""
+    from raykb.execution.engines import Engines
     from raykb.experiments.patch_studies import study
     from raykb.patches.recipe import Recipe
-    from raykb.pipelines.engine import Engines
 
     recipe = Recipe(entries=entries, epochs=epochs)
     with printing.progress() as progress:

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from raykb.encoders.fingerprint import DEFAULT, FLOAT, NONE, Fingerprint
-from raykb.images import Fit
+from raykb.io.images import Fit
 
 __all__ = ["DEFAULT", "NONE", "Encoder", "Fingerprint", "describe", "has_gpu", "load"]
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from raykb import images
 from raykb.errors import RaykbError
+from raykb.io import images
 
 DEFAULT = "clip-vit-b32"
 NONE = "none"

@@ -21,7 +21,7 @@ _FITS = {
 }
 
 
-class Model(nn.Module):
+class ImageModel(nn.Module):
     """uint8 [images, height, width, 3] to unit float32 [images, dimension]."""
 
     mean: torch.Tensor
@@ -39,7 +39,7 @@ class Model(nn.Module):
 
 
 class Loaded(NamedTuple):
-    images: Model
+    images: ImageModel
     fingerprint: Fingerprint
     whole: Any  # The library's own model, with its text tower if it has one.
 
@@ -62,7 +62,7 @@ def load(name: str) -> Loaded:
     tower = whole.visual if library == "open_clip" else whole
     fingerprint = Fingerprint(name, dimension=0, weights=_hash(tower), **settings)
     try:
-        model = Model(tower, fingerprint.mean, fingerprint.std).eval().requires_grad_(False)
+        model = ImageModel(tower, fingerprint.mean, fingerprint.std).eval().requires_grad_(False)
         _, dimension = model(torch.zeros(1, *fingerprint.input_shape, dtype=torch.uint8)).shape
     except Exception as error:  # A model fails in its own way on input that it was not made for.
         raise _unsuitable(

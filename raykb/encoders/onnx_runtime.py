@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from raykb import cache
 from raykb.encoders.fingerprint import FAST, FLOAT, Fingerprint
 from raykb.errors import RaykbError
+from raykb.io import cache
 
 # Its official builds report to Microsoft unless this is set before the import.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -8,12 +8,14 @@ import torch
 from raykb.encoders.fingerprint import FAST
 
 if TYPE_CHECKING:
-    from raykb.encoders.models import Model
+    from raykb.encoders.models import ImageModel
 
 _BATCH = 64  # Always that many, so that one compiled form serves and no vector depends on the rest.
 
 
-def encoder_for(model: "Model", precision: str, device: str) -> "TorchEncoder | CompiledEncoder":
+def encoder_for(
+    model: "ImageModel", precision: str, device: str
+) -> "TorchEncoder | CompiledEncoder":
     return (
         CompiledEncoder(model)
         if (precision, device) == (FAST, "cuda")
@@ -22,7 +24,7 @@ def encoder_for(model: "Model", precision: str, device: str) -> "TorchEncoder | 
 
 
 class TorchEncoder:
-    def __init__(self, model: "Model", device: str) -> None:
+    def __init__(self, model: "ImageModel", device: str) -> None:
         self._device = torch.device(device)
         self._model = model.to(self._device)
 
@@ -37,7 +39,7 @@ class TorchEncoder:
 class CompiledEncoder:
     """Replays a recorded graph, while the next batch travels through pinned memory."""
 
-    def __init__(self, model: "Model") -> None:
+    def __init__(self, model: "ImageModel") -> None:
         self._model = torch.compile(model.cuda(), dynamic=False)
         self._copying = torch.cuda.Stream()
         self._graph: torch.cuda.CUDAGraph | None = None

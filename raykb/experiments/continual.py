@@ -7,18 +7,19 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from raykb import limits, sources, storage
+from raykb import limits, sources
 from raykb.analysis import output_kinds, overwriting, plots
 from raykb.analysis import report as reports
 from raykb.api import PathLike
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError
-from raykb.experiments.encodings import Encodings, accuracy, corpus_of, queries_of
-from raykb.pipelines.classify import Voting
-from raykb.pipelines.engine import Engines
+from raykb.execution.engines import Engines
+from raykb.experiments.encodings import Encodings, accuracy, queries_of, sharded_bank_of
+from raykb.io import storage
+from raykb.pipelines.classify import ClassifyOptions
 from raykb.progress import Progress, silent
 from raykb.results import Result
-from raykb.vote.ballot import Ballot
+from raykb.vote.options import VoteOptions
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def continual(
 ) -> Continual:
     """Splits the classes into tasks at random, and scores the bank after each task is added."""
     limits.check_positive(steps=steps)
-    voting = Voting(Ballot.of(vote, k))
+    voting = ClassifyOptions(VoteOptions.of(vote, k))
     sources.locate([train, test])
     engines = Engines(engine, ray_address)
     kept = None if keep is None else storage.local_folder(keep, "--keep")
@@ -63,18 +64,23 @@ def continual(
         stored, queries = encodings.of("train", train), encodings.of("test", test)
         result = measure(stored, queries, steps, voting, seed, progress)
     if report:
-        text = f"{stored.fingerprint.name}, the {voting.ballot.vote} vote, {steps} steps."
+        text = f"{stored.fingerprint.name}, the {voting.vote_options.vote} vote, {steps} steps."
         reports.write_plots(report, "Continual learning", text, result.plot())
     return result
 
 
 def measure(
-    train: Snapshot, test: Snapshot, count: int, voting: Voting, seed: int, progress: Progress
+    train: Snapshot,
+    test: Snapshot,
+    count: int,
+    voting: ClassifyOptions,
+    seed: int,
+    progress: Progress,
 ) -> Continual:
     if train.fingerprint != test.fingerprint:
         raise RaykbError("The training and test vectors are of different encoders.")
-    corpus, queries = corpus_of(train), queries_of(test)
-    labels = sorted(corpus.moments().counts.keys() & {query.location.label for query in queries})
+    sharded, queries = sharded_bank_of(train), queries_of(test)
+    labels = sorted(sharded.moments().counts.keys() & {query.location.label for query in queries})
     if count > len(labels):
         raise RaykbError(f"The two sources share {len(labels)} classes, too few for {count} steps.")
     random.Random(seed).shuffle(labels)
@@ -83,7 +89,7 @@ def measure(
         # Answers depend only on what a bank holds, so this is the bank with just those classes.
         held = frozenset(chosen)
         own = [query for query in queries if query.location.label in held]
-        return accuracy(train, corpus.narrowed(held), voting, own)
+        return accuracy(train, sharded.narrowed(held), voting, own)
 
     steps: list[dict[str, Any]] = []
     tasks: list[float] = []

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from raykb import sources, storage
+from raykb import sources
 from raykb.analysis import output_kinds, overwriting
 from raykb.api import Bank, PathLike
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError
+from raykb.io import storage
 from raykb.progress import Progress, silent
 from raykb.records import Record
 from raykb.sources.walking import walk
@@ -74,7 +75,7 @@ def _write_digits(folder: Path) -> Path:
 def _classes(source: str, ignored: Path | None) -> dict[str, list[str]]:
     [entry] = sources.locate([source])
     classes = defaultdict(list)
-    for item in sources.listing(entry, sources.Reading(command="raykb demo")):
+    for item in sources.listing(entry, sources.SourceOptions(command="raykb demo")):
         if isinstance(item, Record) and not (
             ignored and ignored in Path(item.location.uri).parents
         ):

@@ -12,14 +12,14 @@ from raykb.api import PathLike
 from raykb.bank import schema
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError
-from raykb.pipelines.add import Adding, add
+from raykb.execution.engines import Engines
+from raykb.execution.local import LocalEngine
+from raykb.pipelines.add import AddOptions, add
 from raykb.pipelines.answering import Classifier
-from raykb.pipelines.classify import Voting
-from raykb.pipelines.engine import Engines
-from raykb.pipelines.local import LocalEngine
+from raykb.pipelines.classify import ClassifyOptions
 from raykb.progress import Progress
 from raykb.records import Record
-from raykb.search.corpus import Corpus
+from raykb.shards.sharded_bank import ShardedBank
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class Encodings:
             raise RaykbError(
                 f"{address} holds the encodings of another source. Use another folder."
             )
-        options = Adding(self.encoder, prune=True, yes=True, mirror=mirror)
-        reading = sources.Reading(command="the source")
+        options = AddOptions(self.encoder, prune=True, yes=True, mirror=mirror)
+        reading = sources.SourceOptions(command="the source")
         add(address, [entry], reading, options, self.engines, self.progress)
         return Snapshot.open(address)
 
@@ -48,8 +48,8 @@ def _sources_of(bank: Snapshot) -> set[str]:
     return {each.locations[0].source for table in first for each in schema.samples_of(table[:1])}
 
 
-def corpus_of(bank: Snapshot) -> Corpus:
-    return LocalEngine().corpus(bank, shards=None)
+def sharded_bank_of(bank: Snapshot) -> ShardedBank:
+    return LocalEngine().sharded(bank, shards=None)
 
 
 def queries_of(bank: Snapshot) -> list[Record]:
@@ -64,5 +64,7 @@ def queries_of(bank: Snapshot) -> list[Record]:
     ]
 
 
-def accuracy(bank: Snapshot, corpus: Corpus, voting: Voting, queries: Sequence[Record]) -> float:
-    return fmean(right_answers(Classifier(voting.voter(bank, corpus)), queries))
+def accuracy(
+    bank: Snapshot, sharded: ShardedBank, voting: ClassifyOptions, queries: Sequence[Record]
+) -> float:
+    return fmean(right_answers(Classifier(voting.voter(bank, sharded)), queries))

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from raykb import storage
 from raykb.errors import RaykbError
+from raykb.io import storage
 
 
 class Splits(NamedTuple):

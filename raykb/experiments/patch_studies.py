@@ -16,15 +16,15 @@ from torch.nn.functional import normalize, one_hot
 
 from raykb import ids
 from raykb.analysis import plots
+from raykb.execution.engines import Engines
+from raykb.patches import pipeline
 from raykb.patches.dictionary import principal_axes, random_patches, whitening
 from raykb.patches.examples import Examples
 from raykb.patches.recipe import Recipe
 from raykb.patches.training import Run, Training
-from raykb.pipelines import patches
 from raykb.pipelines.classify import Queries
-from raykb.pipelines.engine import Engines
 from raykb.progress import Progress
-from raykb.sources import Reading
+from raykb.sources import SourceOptions
 
 _RIDGES, _KS = (0.001, 0.01, 0.1, 1.0, 10.0), (1, 5, 10, 20, 50)
 _VOTING_PATCHES, _VOTING_QUERIES, _VOTERS = 100_000, 500, 10
@@ -110,7 +110,7 @@ class Studies:
         return 100 * float((answered == true).mean())
 
     def _patch_model(self, recipe: Recipe) -> float:
-        training = Training(self.train, recipe, patches.device(), self.spread, None, self.progress)
+        training = Training(self.train, recipe, pipeline.device(), self.spread, None, self.progress)
         model, _ = training.run()
         scores = training.scores(model, self.test, np.arange(len(self.test.labels)))
         return self._accuracy(scores.argmax(dim=1).cpu())
@@ -174,12 +174,12 @@ class Studies:
 def study(
     train: str, test: str, recipe: Recipe, work: Path, engines: Engines, progress: Progress
 ) -> list[Row]:
-    listed = [Queries.of([source], Reading(), None) for source in (train, test)]
+    listed = [Queries.of([source], SourceOptions(), None) for source in (train, test)]
     paths = [path for queries in listed for path in queries.paths.values()]
     work.mkdir(parents=True, exist_ok=True)
     with (
         engines.start(paths, listed[0].work.count) as engine,
-        patches.reading(listed[0], recipe, engine, progress) as (taught, _),
-        patches.reading(listed[1], recipe, engine, progress) as (tested, _),
+        pipeline.reading(listed[0], recipe, engine, progress) as (taught, _),
+        pipeline.reading(listed[1], recipe, engine, progress) as (tested, _),
     ):
-        return Studies(taught, tested, recipe, patches.spreading(engine), work, progress).run()
+        return Studies(taught, tested, recipe, pipeline.spreading(engine), work, progress).run()

@@ -22,16 +22,16 @@ from raykb.bank.schema import FRAGMENT_ROWS
 from raykb.bank.snapshot import Snapshot
 from raykb.encoders import text
 from raykb.errors import RaykbError
+from raykb.execution.engines import Engines
 from raykb.experiments import continual, layouts, paper
-from raykb.experiments.encodings import Encodings, accuracy, corpus_of, queries_of
-from raykb.pipelines.classify import Voting
-from raykb.pipelines.engine import Engines
+from raykb.experiments.encodings import Encodings, accuracy, queries_of, sharded_bank_of
+from raykb.pipelines.classify import ClassifyOptions
 from raykb.progress import Progress
 from raykb.records import OR, Record
-from raykb.vote.ballot import MAJORITY, ZERO_SHOT, Ballot
+from raykb.vote.options import MAJORITY, ZERO_SHOT, VoteOptions
 from raykb.vote.zero_shot import Wording
 
-_PAPERS = Voting(Ballot.of(MAJORITY, 10))
+_PAPERS = ClassifyOptions(VoteOptions.of(MAJORITY, 10))
 
 
 class Row(NamedTuple):
@@ -99,8 +99,10 @@ class Reproduction:
     def _test(self) -> Snapshot:
         return self._encodings.of("test", self._splits.test)
 
-    def _score(self, bank: Snapshot, voting: Voting, queries: list[Record] | None = None) -> float:
-        return accuracy(bank, corpus_of(bank), voting, queries or queries_of(self._test))
+    def _score(
+        self, bank: Snapshot, voting: ClassifyOptions, queries: list[Record] | None = None
+    ) -> float:
+        return accuracy(bank, sharded_bank_of(bank), voting, queries or queries_of(self._test))
 
     @functools.cached_property
     def _plain(self) -> float:
@@ -114,13 +116,15 @@ class Reproduction:
         if self._key[0].startswith("imagenet") and not self._splits.class_names:
             raise _NotRunError("needs LOC_synset_mapping.txt")
         wording = Wording.read(self._splits.class_names, self._inputs.prompts)
-        return self._score(self._train, Voting(Ballot.of(ZERO_SHOT), wording))
+        return self._score(self._train, ClassifyOptions(VoteOptions.of(ZERO_SHOT), wording))
 
     def _mirrored(self) -> float:
         if self._splits.are_vectors:
             raise _NotRunError("needs the images")
         mirrored = self._encodings.of("mirrored", self._splits.train, mirror=True)
-        return self._score_on_copy([self._train, mirrored], Voting(Ballot.of(MAJORITY, 20)))
+        return self._score_on_copy(
+            [self._train, mirrored], ClassifyOptions(VoteOptions.of(MAJORITY, 20))
+        )
 
     @functools.cached_property
     def _continual(self) -> continual.Continual:
@@ -153,7 +157,7 @@ class Reproduction:
     def _score_on_copy(
         self,
         banks: list[Snapshot],
-        voting: Voting,
+        voting: ClassifyOptions,
         queries: list[Record] | None = None,
         names: set[str] | None = None,
     ) -> float:

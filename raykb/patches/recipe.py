@@ -8,7 +8,7 @@ import numpy as np
 
 from raykb import limits
 from raykb.errors import RaykbError
-from raykb.images import Fit
+from raykb.io.images import Fit
 
 LINEAR, HIDDEN = "linear", "hidden"
 _WIDTHS = {LINEAR: 128, HIDDEN: 2048}

@@ -15,7 +15,7 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from raykb import storage
+from raykb.io import storage
 from raykb.patches.dictionary import Dictionary, Marker
 from raykb.patches.examples import Examples
 from raykb.patches.model import Model

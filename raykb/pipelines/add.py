@@ -9,36 +9,37 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raykb import ids, limits, sources, storage
+from raykb import ids, limits, sources
 from raykb.bank import commits, similar_labels
 from raykb.bank.commits import Command
-from raykb.bank.conversions import Conversions
-from raykb.bank.inheritance import Inheritance
-from raykb.bank.intake import Intake, conflict, take_in
-from raykb.bank.ledger import Ledger
-from raykb.bank.moves import Moves
 from raykb.bank.rows import RowIndex
 from raykb.bank.schema import RENAMES_ID, Content
-from raykb.bank.settlement import Settlement
 from raykb.bank.snapshot import Snapshot
-from raykb.bank.tally import Tally
 from raykb.bank.writer import OutdatedError, Writer
 from raykb.encoders import Fingerprint
+from raykb.encoders.embedding import Decoder
 from raykb.errors import RaykbError, StorageError
-from raykb.images import Fit
+from raykb.execution.engines import Engines
+from raykb.ingest.conversions import Conversions
+from raykb.ingest.inheritance import Inheritance
+from raykb.ingest.known import KnownLocations
+from raykb.ingest.moves import Moves
+from raykb.ingest.reconciler import Reconciler
+from raykb.ingest.result import AddResult
+from raykb.ingest.rules import ChunkResult, conflict, take_in
+from raykb.io import storage
+from raykb.io.images import Fit
 from raykb.pipelines import compatibility
 from raykb.pipelines.chunks import COMMIT_SECONDS, in_chunks
-from raykb.pipelines.engine import Engines
-from raykb.pipelines.stages import Decoder
 from raykb.progress import Progress
 from raykb.records import Record, is_under
-from raykb.sources import Archive, Reading
+from raykb.sources import Archive, SourceOptions
 from raykb.sources.listing import MISSING
 from raykb.sources.pieces import Arrivals, Work
 
 
 @dataclass(frozen=True)
-class Adding:
+class AddOptions:
     encoder: str | None = None
     precision: str | None = None
     fit: Fit | None = None
@@ -59,17 +60,17 @@ class Adding:
 def add(
     address: str,
     entries: Sequence[storage.Entry],
-    reading: Reading,
-    options: Adding,
+    reading: SourceOptions,
+    options: AddOptions,
     engines: Engines,
     progress: Progress,
-) -> Tally:
+) -> AddResult:
     entries = list(dict.fromkeys(entries))
     sources.check_options(entries, reading)
     command = Command("add " + " ".join(entry.name for entry in entries)[:200])
-    tally = Tally()
+    tally = AddResult()
     while True:
-        mark, intake = commits.purge_mark(address), Intake()
+        mark, intake = commits.purge_mark(address), ChunkResult()
         try:
             _Run(address, entries, reading, options, progress, tally, intake).finish(
                 command, engines
@@ -90,11 +91,11 @@ class _Run:
         self,
         address: str,
         entries: Sequence[storage.Entry],
-        reading: Reading,
-        options: Adding,
+        reading: SourceOptions,
+        options: AddOptions,
         progress: Progress,
-        tally: Tally,
-        intake: Intake,
+        tally: AddResult,
+        intake: ChunkResult,
     ) -> None:
         self._address, self._options = address, options
         self._progress, self._tally = progress, tally
@@ -108,7 +109,7 @@ class _Run:
         # A manifest may name files anywhere. All else lists only what is under its own address.
         anywhere = any(map(sources.is_manifest, entries))
         self._rows, under = RowIndex(), None if anywhere else self._sources
-        self._ledger = Ledger(self._snapshot, self._rows, under, options.keep_originals)
+        self._ledger = KnownLocations(self._snapshot, self._rows, under, options.keep_originals)
         classes = (label for some in self._ledger.labels for label in some.to_pylist())
         self._renames = sources.with_whole_numbers(self._ledger.renames, classes)
         self._intake = intake
@@ -235,7 +236,7 @@ class _Run:
         tally.count(self._intake.outcomes)
         self._intake.outcomes.clear()
         tally.conflicts += self._intake.conflicts
-        settlement = Settlement(
+        settlement = Reconciler(
             self._ledger,
             self._intake,
             Moves(self._ledger, self._intake, self._sources, options.moved_from),

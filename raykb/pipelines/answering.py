@@ -88,6 +88,6 @@ class Classifier:
                 for n, (verdict, copies) in decided.items()
             }
         if found is None:
-            found = voter.corpus.search(queries, max(voter.ballot.k, _GAP_DEPTH))
+            found = voter.sharded.search(queries, max(voter.options.k, _GAP_DEPTH))
         copied = (near_duplicates(each, voter.space.spread) > 0 for each in found.distances)
         return dict(enumerate(map(Decision, voter.verdicts(queries, found), copied)))

@@ -11,21 +11,22 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from raykb import limits, sources, storage, vectors
-from raykb.bank.index import effort_for
+from raykb import limits, sources, vectors
+from raykb.bank.index import search_params
 from raykb.bank.snapshot import Snapshot, shown
 from raykb.encoders import Fingerprint, text
+from raykb.encoders.embedding import Decoder
 from raykb.errors import RaykbError
+from raykb.execution.engines import Engines
+from raykb.io import storage
 from raykb.pipelines import compatibility
 from raykb.pipelines.answering import Classifier, Judge, Outcome, T
-from raykb.pipelines.engine import Engines
-from raykb.pipelines.stages import Decoder
 from raykb.progress import Progress
 from raykb.records import OR, Location, Record
-from raykb.search.corpus import Corpus
-from raykb.sources import Archive, Reading, memory
+from raykb.shards.sharded_bank import ShardedBank
+from raykb.sources import Archive, SourceOptions, memory
 from raykb.sources.pieces import Work
-from raykb.vote.ballot import ZERO_SHOT, Ballot
+from raykb.vote.options import ZERO_SHOT, VoteOptions
 from raykb.vote.voter import Voter
 from raykb.vote.zero_shot import Wording
 
@@ -49,7 +50,10 @@ class Queries:
 
     @classmethod
     def of(
-        cls, given: Sequence[Query] | np.ndarray, reading: Reading, encoder: Fingerprint | None
+        cls,
+        given: Sequence[Query] | np.ndarray,
+        reading: SourceOptions,
+        encoder: Fingerprint | None,
     ) -> "Queries":
         """Vectors must be that encoder's, and without one only images will do."""
         queries = cls()
@@ -74,7 +78,9 @@ class Queries:
                 queries._list(next(located), reading, encoder)
         return queries
 
-    def _list(self, source: storage.Entry, reading: Reading, encoder: Fingerprint | None) -> None:
+    def _list(
+        self, source: storage.Entry, reading: SourceOptions, encoder: Fingerprint | None
+    ) -> None:
         before = self.work.count
         listed = sources.listing(source, reading)
         for item in _merged(listed) if reading.several else listed:
@@ -135,8 +141,8 @@ def _samples(address: str, version: int, fragment: int, thumbnails: bool) -> Ite
 
 
 @dataclass(frozen=True)
-class Voting:
-    ballot: Ballot
+class ClassifyOptions:
+    vote_options: VoteOptions
     wording: Wording = field(default_factory=Wording)
     shards: int | None = None
     group_by: str | None = None
@@ -144,12 +150,12 @@ class Voting:
 
     def __post_init__(self) -> None:
         limits.check_positive(shards=self.shards)
-        if self.wording != Wording() and self.ballot.vote != ZERO_SHOT:
+        if self.wording != Wording() and self.vote_options.vote != ZERO_SHOT:
             raise RaykbError("--class-names and --prompts are for --vote zero-shot.")
 
-    def voter(self, bank: Snapshot, corpus: Corpus) -> Voter:
-        voter = Voter.of(corpus, self.ballot)
-        if self.ballot.vote != ZERO_SHOT:
+    def voter(self, bank: Snapshot, sharded: ShardedBank) -> Voter:
+        voter = Voter.of(sharded, self.vote_options)
+        if self.vote_options.vote != ZERO_SHOT:
             return voter
         encode = functools.partial(text.encode, bank.fingerprint)
         return replace(voter, classes=self.wording.classes(voter.moments.counts, encode))
@@ -164,7 +170,7 @@ def judging(
     thumbnails: bool,
     engines: Engines,
     progress: Progress,
-) -> Iterator[tuple[Corpus, Callable[[Judge[Any], str], Iterator[Any]]]]:
+) -> Iterator[tuple[ShardedBank, Callable[[Judge[Any], str], Iterator[Any]]]]:
     """The bank in its shards, and a function that passes all queries to a judge, as some stage."""
     bank.require_samples()
     total = queries.work.count
@@ -182,24 +188,24 @@ def judging(
     paths = [bank.address, *queries.paths.values()]
     progress("Loading the bank")
     with engines.start(paths, images, queries.vectors) as engine:
-        corpus = replace(engine.corpus(bank, shards), effort=effort_for(bank, exact))
+        sharded = replace(engine.sharded(bank, shards), params=search_params(bank, exact))
         judged = engine.classify(queries.work.pieces(), decoder)
-        yield corpus, run
+        yield sharded, run
 
 
 @contextlib.contextmanager
 def classifying(
     bank: Snapshot,
     queries: Queries,
-    voting: Voting,
+    voting: ClassifyOptions,
     thumbnails: bool,
     engines: Engines,
     progress: Progress,
 ) -> Iterator[tuple[Classifier, Iterator[Outcome]]]:
     """The outcomes as they come, and the classifier, whose shards stay up until the end."""
     job = judging(bank, queries, voting.shards, voting.exact, thumbnails, engines, progress)
-    with job as (corpus, run):
-        voter = voting.voter(bank, corpus)
+    with job as (sharded, run):
+        voter = voting.voter(bank, sharded)
         progress("Calibrating")
         classifier = Classifier(voter.calibrated(), queries.are_samples, voting.group_by)
         yield classifier, run(classifier, "Classifying")

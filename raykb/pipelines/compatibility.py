@@ -8,11 +8,11 @@ from raykb import encoders
 from raykb.encoders import DEFAULT, NONE, Fingerprint
 from raykb.encoders.fingerprint import FAST, FLOAT, split_name
 from raykb.errors import RaykbError
-from raykb.images import Fit
-from raykb.sources import Archive, Reading
+from raykb.io.images import Fit
+from raykb.sources import Archive, SourceOptions
 
 
-def reading_for(reading: Reading, encoder: str | None) -> Reading:
+def reading_for(reading: SourceOptions, encoder: str | None) -> SourceOptions:
     """Of a table with both paths and embeddings, a bank without an encoder takes the embeddings."""
     return replace(reading, vectors_only=encoder == NONE)
 

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from raykb import ids, limits, sources, storage
+from raykb import ids, limits, sources
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError, StorageError
+from raykb.io import storage
 from raykb.records import Location, Piece, Record
 from raykb.sources.pieces import FILES_A_PIECE, Reader, packed_piece
 

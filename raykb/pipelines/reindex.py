@@ -4,18 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from raykb import limits, storage
+from raykb import limits
 from raykb.bank import commits, switch
 from raykb.bank.commits import Command
 from raykb.bank.snapshot import Snapshot
 from raykb.bank.writer import Change, OutdatedError, Writer
 from raykb.encoders import Fingerprint
+from raykb.encoders.embedding import Decoder
 from raykb.errors import MissingOriginalsError, RaykbError, StorageError
-from raykb.images import Fit
+from raykb.execution.engines import Engines
+from raykb.io import storage
+from raykb.io.images import Fit
 from raykb.pipelines import compatibility, originals
 from raykb.pipelines.chunks import in_chunks
-from raykb.pipelines.engine import Engines
-from raykb.pipelines.stages import Decoder
 from raykb.progress import Progress
 from raykb.records import Location, Record
 from raykb.results import Result
@@ -26,7 +27,7 @@ _ONLY_A_VECTOR = "only a vector"
 
 
 @dataclass
-class Reindexed(Result):
+class ReindexResult(Result):
     version: int = 0
     encoder: str = ""
     encoded: int = 0
@@ -42,13 +43,13 @@ def reindex(
     commit_every: float,
     engines: Engines,
     progress: Progress,
-) -> Reindexed:
+) -> ReindexResult:
     limits.check_positive(commit_every=commit_every)
     compatibility.check_fit(fit)
     compatibility.check_precision(precision)
     progress("Loading the encoder")
     fingerprint = compatibility.for_reindexing(bank.fingerprint, encoder, precision, fit)
-    bank, result = switch.drop_old_vectors(bank), Reindexed(encoder=encoder)
+    bank, result = switch.drop_old_vectors(bank), ReindexResult(encoder=encoder)
     while bank.fingerprint != fingerprint:
         mark = commits.purge_mark(bank.address)
         try:
@@ -72,7 +73,7 @@ class _Run:
         commit_every: float,
         engines: Engines,
         progress: Progress,
-        result: Reindexed,
+        result: ReindexResult,
     ) -> None:
         self._command = Command(f"reindex to {fingerprint.name}")
         self._switch = switch.Switch(bank.address, fingerprint, self._command)

@@ -11,10 +11,10 @@ import torch
 
 from raykb.search import exact, scoring
 from raykb.search.blocks import Block, Matrix, starts
-from raykb.search.corpus import Effort
 from raykb.search.neighbors import Neighbors
+from raykb.search.params import SearchParams
 from raykb.search.quantiser import Quantiser
-from raykb.search.scoring import Queries
+from raykb.search.scoring import ScaledQueries
 from raykb.search.threads import spread
 
 _CANDIDATES = 2**16  # At a time, on one thread.
@@ -43,7 +43,7 @@ class Segment:
         return cls(quantiser, keys, np.array(firsts), index, firsts[-1] * (plain.code_size + 8))
 
 
-class Indexed:
+class IndexedBlocks:
     """A segment as one version sees it, without the rows that are no longer samples."""
 
     def __init__(self, segment: Segment, blocks: Sequence[Block]) -> None:
@@ -63,16 +63,16 @@ class Indexed:
             self._bitmap = np.packbits(live, bitorder="little")
             self._selector = faiss.IDSelectorBitmap(self._bitmap)
 
-    def narrowed(self, blocks: Sequence[Block]) -> "Indexed":
-        return Indexed(self.segment, blocks)
+    def narrowed(self, blocks: Sequence[Block]) -> "IndexedBlocks":
+        return IndexedBlocks(self.segment, blocks)
 
-    def search(self, queries: np.ndarray, k: int, effort: Effort) -> Neighbors:
-        lists, count = effort.for_k(k)
+    def search(self, queries: np.ndarray, k: int, params: SearchParams) -> Neighbors:
+        lists, count = params.for_k(k)
         if 4 * count > self._total:
             return exact.search(self.blocks, queries, k)
 
         def some(part: np.ndarray) -> Neighbors:
-            prepared = Queries.of(part, torch.device("cpu"))
+            prepared = ScaledQueries.of(part, torch.device("cpu"))
             picks = self._propose(prepared, lists, count)
             found = scoring.nearest(
                 self.blocks, picks, scoring.cosines(self.blocks, prepared, picks), k
@@ -87,7 +87,7 @@ class Indexed:
         parts = (queries[start : start + step] for start in range(0, len(queries), step))
         return Neighbors.concatenate(list(spread(some, parts)), axis=0)
 
-    def _propose(self, queries: Queries, lists: int, count: int) -> torch.Tensor:
+    def _propose(self, queries: ScaledQueries, lists: int, count: int) -> torch.Tensor:
         quantiser, index = self.segment.quantiser, self.segment.index
         # By torch, whose threads `spread` has in hand, as it has FAISS's.
         centered = queries.units() - torch.from_numpy(quantiser.mean)

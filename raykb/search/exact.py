@@ -10,7 +10,7 @@ from raykb.search import gpu, passes, scoring
 from raykb.search.blocks import Block
 from raykb.search.candidates import Candidates, choose
 from raykb.search.neighbors import Neighbors
-from raykb.search.scoring import Queries
+from raykb.search.scoring import ScaledQueries
 
 _SPARE = 16  # Candidates beyond k, which nearly always cover float32's rounding.
 _CANDIDATES = 2**20  # At a time, over all queries.
@@ -21,11 +21,11 @@ def search(blocks: Sequence[Block], queries: np.ndarray, k: int) -> Neighbors:
     total = sum(map(len, blocks))
     if not total or not len(queries):
         return Neighbors.none(len(queries))
-    prepared, k = Queries.of(queries, blocks[0].matrix.vectors.device), min(k, total)
+    prepared, k = ScaledQueries.of(queries, blocks[0].matrix.vectors.device), min(k, total)
     return _search(blocks, prepared, k)
 
 
-def _search(blocks: Sequence[Block], queries: Queries, k: int, count: int = 0) -> Neighbors:
+def _search(blocks: Sequence[Block], queries: ScaledQueries, k: int, count: int = 0) -> Neighbors:
     """With a `count` it is a second try, among that many candidates of a pass in float32."""
     batches = min(len(queries), math.ceil(len(queries) * max(1024, count, 2 * k) / _CANDIDATES))
     if batches > 1:
@@ -47,7 +47,7 @@ def _search(blocks: Sequence[Block], queries: Queries, k: int, count: int = 0) -
 
 
 def _settle(
-    blocks: Sequence[Block], queries: Queries, candidates: Candidates, k: int
+    blocks: Sequence[Block], queries: ScaledQueries, candidates: Candidates, k: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Scores candidates in turn until no later one can be among the k nearest.
 

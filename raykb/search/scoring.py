@@ -19,12 +19,12 @@ _NUMBERS, _KERNEL_NUMBERS, _GPU_NUMBERS = 2**18, 2**23, 2**26  # Multiplied at a
 
 
 @dataclass(frozen=True)
-class Queries:
+class ScaledQueries:
     vectors: torch.Tensor  # float64 [queries, dimension], on the grid, at most 1 long.
     lengths: torch.Tensor
 
     @classmethod
-    def of(cls, queries: np.ndarray, device: torch.device) -> "Queries":
+    def of(cls, queries: np.ndarray, device: torch.device) -> "ScaledQueries":
         given = torch.from_numpy(np.array(queries, order="C")).to(device).double()
         # Scaling by a power of two changes no digit. A hair over unit length is as good as 1.
         _, exponents = torch.frexp(torch.linalg.vector_norm(given, dim=1, keepdim=True) / 1.01)
@@ -36,8 +36,8 @@ class Queries:
     def __len__(self) -> int:
         return len(self.vectors)
 
-    def __getitem__(self, index: slice | torch.Tensor) -> "Queries":
-        return Queries(self.vectors[index], self.lengths[index])
+    def __getitem__(self, index: slice | torch.Tensor) -> "ScaledQueries":
+        return ScaledQueries(self.vectors[index], self.lengths[index])
 
     def units(self) -> torch.Tensor:
         return (self.vectors / self.lengths[:, None]).float()
@@ -51,7 +51,7 @@ def _by_block(blocks: Sequence[Block], picks: np.ndarray) -> Iterator[tuple[Bloc
         yield blocks[number], slice(edges[number], edges[number + 1]), int(firsts[number])
 
 
-def cosines(blocks: Sequence[Block], queries: Queries, picks: torch.Tensor) -> torch.Tensor:
+def cosines(blocks: Sequence[Block], queries: ScaledQueries, picks: torch.Tensor) -> torch.Tensor:
     """Of each query and its picks: [queries, candidates]. A pick of -1 gets -inf."""
     each = picks.shape[1] * queries.vectors.shape[1]
     if repay_compiling(blocks):

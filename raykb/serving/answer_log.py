@@ -9,11 +9,11 @@ import os
 import uuid
 from collections.abc import Sequence
 
-from raykb import storage
 from raykb.errors import RaykbError, StorageError
+from raykb.io import storage
 from raykb.records import Record
 from raykb.vote.answer import Answer, Failure
-from raykb.vote.ballot import Ballot
+from raykb.vote.options import VoteOptions
 
 _UPLOAD_SECONDS = 10
 _MOST_WAITING = 200_000_000  # Characters.
@@ -31,11 +31,14 @@ class AnswerLog:
             self._uploading = asyncio.create_task(self._upload())
 
     async def keep(
-        self, queries: Sequence[Record], answers: Sequence[Answer | Failure], ballot: Ballot
+        self,
+        queries: Sequence[Record],
+        answers: Sequence[Answer | Failure],
+        vote_options: VoteOptions,
     ) -> None:
         """Raises if the answers can't be kept, so that none is given without a trace."""
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
-        asked = {"time": now, "vote": ballot.vote, "k": ballot.k}
+        asked = {"time": now, "vote": vote_options.vote, "k": vote_options.k}
         unwritten = (
             json.dumps(asked | {"query_id": query.id or None} | answer.to_dict()) + "\n"
             for query, answer in zip(queries, answers, strict=True)
@@ -82,4 +85,4 @@ def _write(address: str, lines: list[str]) -> None:
         with storage.replacing(f"{address}/{name}.jsonl") as file:
             file.write_text("".join(lines))
     else:
-        storage.patiently(address, append)
+        storage.with_retries(address, append)

@@ -18,12 +18,12 @@ from raykb.pipelines import compatibility
 from raykb.pipelines.answering import Classifier
 from raykb.records import Record
 from raykb.search.neighbors import Neighbors, merge
-from raykb.serving.follower import Follower, View
+from raykb.serving.follower import VersionWatcher, View
 from raykb.serving.load import Load, time_limit
 from raykb.serving.metrics import Metrics
 from raykb.serving.voters import Voters
 from raykb.vote.answer import Answer, Failure
-from raykb.vote.ballot import ZERO_SHOT, Ballot
+from raykb.vote.options import ZERO_SHOT, VoteOptions
 
 _BATCH = limits.REQUEST_IMAGES
 _FEW = 16  # Queries in a request that someone is probably waiting for.
@@ -33,7 +33,7 @@ _FEW = 16  # Queries in a request that someone is probably waiting for.
 class Request:
     records: list[Record]  # All with bytes, or all with vectors.
     k: int
-    ballot: Ballot | None = None  # Without one it is only a search.
+    vote_options: VoteOptions | None = None  # Without one it is only a search.
     exact: bool = False
 
     @property
@@ -63,8 +63,8 @@ _batching = serve.batch(
 )
 
 
-class Answering:
-    def __init__(self, follower: Follower, load: Load, metrics: Metrics) -> None:
+class QueryBatcher:
+    def __init__(self, follower: VersionWatcher, load: Load, metrics: Metrics) -> None:
         self._follower, self._load = follower, load
         self._metrics = metrics
         self.voters = Voters(follower)
@@ -82,9 +82,9 @@ class Answering:
         """The reply counts towards the server's load until the caller is done with it."""
         if request.neighbors > (most := limits.REQUEST_NEIGHBORS):
             raise HTTPException(413, f"Vectors × k is over the limit of {most:,} a request.")
-        if request.ballot:  # A vote's first calibration should hold up no batch.
+        if request.vote_options:  # A vote's first calibration should hold up no batch.
             with self._follower.lease() as view:
-                await self.voters.get(view, request.ballot)
+                await self.voters.get(view, request.vote_options)
         # A lone query always has room: the limit on open requests bounds those.
         count = len(request.records) if len(request.records) > 1 else 0
         queries = self._load.images if request.has_images else self._load.vectors
@@ -116,9 +116,9 @@ class Answering:
         if queries:
             k = max(request.k for request in requests)
             with self._metrics.timing("search"):
-                scope, effort = view.voter.corpus.scope, view.voter.corpus.effort
-                effort = None if requests[0].exact else effort
-                parts = await view.fleet.ask(scope, "search", np.stack(queries), k, effort)
+                scope, params = view.voter.sharded.scope, view.voter.sharded.params
+                params = None if requests[0].exact else params
+                parts = await view.fleet.ask(scope, "search", np.stack(queries), k, params)
                 found = merge(parts, k)
 
         replies, first_record, first_row = [], 0, 0
@@ -128,12 +128,14 @@ class Answering:
             part = found[first_row : first_row + rows, : request.k] if found else None
             replies.append(Reply(view.bank.version, own, part))
             first_record, first_row = first_record + len(own), first_row + rows
-        for ballot in {request.ballot for request in requests}:
-            if ballot:
+        for vote_options in {request.vote_options for request in requests}:
+            if vote_options:
                 alike = [
-                    r for r, asked in zip(replies, requests, strict=True) if asked.ballot == ballot
+                    r
+                    for r, asked in zip(replies, requests, strict=True)
+                    if asked.vote_options == vote_options
                 ]
-                await self._vote(alike, Classifier(await self.voters.get(view, ballot)))
+                await self._vote(alike, Classifier(await self.voters.get(view, vote_options)))
         return replies
 
     async def _vote(self, replies: list[Reply], classifier: Classifier) -> None:
@@ -148,7 +150,7 @@ class Answering:
 
 def _problem(request: Request, view: View) -> RaykbError | None:
     try:
-        if request.ballot and request.ballot.vote == ZERO_SHOT:
+        if request.vote_options and request.vote_options.vote == ZERO_SHOT:
             text.check_reads_text(view.bank.fingerprint)
         if request.has_images:
             compatibility.check_takes_images(view.bank.fingerprint)

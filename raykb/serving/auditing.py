@@ -10,13 +10,13 @@ from raykb.bank.rows import RowIndex
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError
 from raykb.records import Location, Record
-from raykb.serving.follower import Follower
+from raykb.serving.follower import VersionWatcher
 
 _BATCH = 256
 
 
 class Auditing:
-    def __init__(self, follower: Follower, index: RowIndex) -> None:
+    def __init__(self, follower: VersionWatcher, index: RowIndex) -> None:
         self._follower, self._index = follower, index
         self._flagged: list[Finding] = []
         self._checked = 0
@@ -64,7 +64,7 @@ class Auditing:
         """The last id of the batch, or nothing at the end."""
         with self._follower.lease() as view:
             probes = await asyncio.wrap_future(
-                self._thread.submit(view.voter.corpus.probes, _BATCH, after)
+                self._thread.submit(view.voter.sharded.probes, _BATCH, after)
             )
             if not probes:
                 return ""

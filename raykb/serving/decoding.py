@@ -17,7 +17,7 @@ from multiprocessing.connection import Connection
 import psutil
 
 from raykb import ids, limits
-from raykb.pipelines.stages import Decoder
+from raykb.encoders.embedding import Decoder
 from raykb.records import Record
 
 _REMEDY = "so send a smaller copy"

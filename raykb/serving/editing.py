@@ -7,14 +7,14 @@ from collections.abc import Callable
 from fastapi import HTTPException, Response
 
 from raykb.bank.compaction import compact
-from raykb.bank.editor import Edited, Editor
 from raykb.bank.writer import OutdatedError
+from raykb.edits.editor import Editor, EditResult
 from raykb.errors import RaykbError, UnavailableError
-from raykb.serving.follower import Follower
+from raykb.serving.follower import VersionWatcher
 
 
 class Editing:
-    def __init__(self, follower: Follower) -> None:
+    def __init__(self, follower: VersionWatcher) -> None:
         self._follower = follower
         self._editor = Editor(follower.settings.bank, compacts=False)
         self.index = self._editor.index
@@ -26,7 +26,7 @@ class Editing:
         if (at := self._follower.settings.at) is not None:
             raise HTTPException(409, f"This server stays at {at}, so it would not show an edit.")
 
-    async def do(self, edit: Callable[[Editor], Edited], response: Response) -> Edited:
+    async def do(self, edit: Callable[[Editor], EditResult], response: Response) -> EditResult:
         self.check_open()
         try:
             async with self._turn:

@@ -12,17 +12,18 @@ import numpy as np
 import ray
 from ray import serve
 
-from raykb.bank.parts import Holding
 from raykb.bank.snapshot import Snapshot
 from raykb.encoders import NONE, Fingerprint
+from raykb.encoders.embedding import batched
 from raykb.errors import RaykbError, StorageError, UnavailableError
-from raykb.pipelines import placement
-from raykb.pipelines.placement import Layout
-from raykb.pipelines.stages import batched
+from raykb.execution import placement
+from raykb.execution.placement import Layout
 from raykb.records import Record
-from raykb.search.corpus import Corpus, Effort, Scope
+from raykb.search.params import SearchParams
 from raykb.serving.settings import Settings
 from raykb.serving.workers import ONE_LOOP, EncoderServer, ShardServer
+from raykb.shards.parts import ShardStatus
+from raykb.shards.sharded_bank import Scope, ShardedBank
 
 _WAIT_SECONDS = 30  # For a replica to come back.
 _START_SECONDS = 900
@@ -90,9 +91,9 @@ class Fleet:
     def names(self) -> set[str]:
         return {handle.app_name for handle in self.handles}
 
-    async def load(self, version: int, effort: Effort | None) -> list[Holding]:
+    async def load(self, version: int, params: SearchParams | None) -> list[ShardStatus]:
         """Has every replica load a version, so that no query waits for it."""
-        calls = (shard.broadcast("load", version, effort).results_async() for shard in self.shards)
+        calls = (shard.broadcast("load", version, params).results_async() for shard in self.shards)
         try:
             async with asyncio.timeout(_START_SECONDS):
                 return [replicas[0] for replicas in await asyncio.gather(*calls)]
@@ -110,9 +111,9 @@ class Fleet:
     async def ask(self, *call: Any) -> list[Any]:
         return await asyncio.gather(*(_call(shard, "ask", *call) for shard in self.shards))
 
-    def corpus(self, version: int, effort: Effort | None = None) -> Corpus:
+    def sharded(self, version: int, params: SearchParams | None = None) -> ShardedBank:
         """For use on a thread, as the vote blocks while it asks the shards."""
-        return Corpus(lambda *call: self._wait_for(self.ask(*call)), Scope(version), effort)
+        return ShardedBank(lambda *call: self._wait_for(self.ask(*call)), Scope(version), params)
 
     def encode_texts(self, texts: Sequence[str]) -> np.ndarray:
         """Also for use on a thread."""

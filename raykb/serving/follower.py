@@ -13,17 +13,17 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from raykb.bank import versions
-from raykb.bank.index import Setting, effort_for
-from raykb.bank.parts import Holding, bytes_in_memory
+from raykb.bank.index import Setting, search_params
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError, StorageError, UnavailableError
-from raykb.pipelines import placement
-from raykb.search.corpus import Corpus
+from raykb.execution import placement
 from raykb.serving import fleet as fleets
 from raykb.serving.fleet import Fleet
 from raykb.serving.metrics import Metrics
 from raykb.serving.settings import Settings
-from raykb.vote.ballot import Ballot
+from raykb.shards.parts import ShardStatus, bytes_in_memory
+from raykb.shards.sharded_bank import ShardedBank
+from raykb.vote.options import VoteOptions
 from raykb.vote.voter import Voter
 
 _POLL_SECONDS = 0.25
@@ -41,7 +41,7 @@ class View:
 
     bank: Snapshot
     fleet: Fleet
-    holdings: list[Holding]
+    holdings: list[ShardStatus]
     labels: Counter[str]
     filled: Voter | None
 
@@ -52,7 +52,7 @@ class View:
         return self.filled
 
 
-class Follower:
+class VersionWatcher:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self.settings = settings
         self._metrics = metrics
@@ -95,16 +95,16 @@ class Follower:
             self._pinging = asyncio.create_task(ping(), context=contextvars.Context())
         return await asyncio.shield(self._pinging)
 
-    def giving_way(self, corpus: Corpus) -> Corpus:
+    def giving_way(self, sharded: ShardedBank) -> ShardedBank:
         """For background work, whose steps then wait a little while the bank is changing."""
 
         def ask(*call: Any) -> list[Any]:
             deadline = time.monotonic() + _GIVE_WAY_SECONDS
             while time.monotonic() < min(deadline, self._last_move + _GIVE_WAY_SECONDS / 2):
                 time.sleep(0.05)
-            return corpus.ask(*call)
+            return sharded.ask(*call)
 
-        return replace(corpus, ask=ask)
+        return replace(sharded, ask=ask)
 
     async def catch_up(self) -> None:
         """Returns once the server has moved to what the bank holds now, or has failed to."""
@@ -188,11 +188,11 @@ class Follower:
         if not fleet or not self._can_follow(bank, size):
             fleet = await asyncio.to_thread(self._deploy, bank, size, old)
         try:
-            effort = await asyncio.to_thread(effort_for, bank)
-            holdings = await fleet.load(bank.version, effort)
+            params = await asyncio.to_thread(search_params, bank)
+            holdings = await fleet.load(bank.version, params)
             labels = sum((holding.labels for holding in holdings), Counter[str]())
-            corpus = fleet.corpus(bank.version, effort)
-            voter = await asyncio.to_thread(Voter.of, corpus, Ballot.of()) if labels else None
+            sharded = fleet.sharded(bank.version, params)
+            voter = await asyncio.to_thread(Voter.of, sharded, VoteOptions.of()) if labels else None
         except Exception:
             self._retire(fleet, keep=old)
             raise

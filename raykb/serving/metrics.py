@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ray.util.metrics import Counter, Gauge, Histogram
 
-from raykb.bank.parts import Holding
+from raykb.shards.parts import ShardStatus
 
 _SECONDS = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0]
 
@@ -28,7 +28,7 @@ class Metrics:
         yield
         self._stages.observe(time.perf_counter() - start, {"stage": stage})
 
-    def show(self, version: int, holdings: Sequence[Holding], behind: bool) -> None:
+    def show(self, version: int, holdings: Sequence[ShardStatus], behind: bool) -> None:
         self._version.set(version)
         self._behind.set(int(behind))
         for number, holding in enumerate(holdings):

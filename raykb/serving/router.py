@@ -7,11 +7,11 @@ from typing import Any
 from fastapi import FastAPI
 from ray import serve
 
-from raykb import storage
 from raykb.errors import RaykbError
+from raykb.io import storage
 from raykb.serving import routes
 from raykb.serving.answer_log import AnswerLog
-from raykb.serving.follower import Follower
+from raykb.serving.follower import VersionWatcher
 from raykb.serving.load import OPEN_REQUESTS
 from raykb.serving.metrics import Metrics
 from raykb.serving.settings import Settings, Tokens, given_token
@@ -41,7 +41,7 @@ class Router:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
         self._metrics = Metrics()
         self._log = AnswerLog(settings.log_answers) if settings.log_answers else None
-        self._follower = Follower(settings, self._metrics)
+        self._follower = VersionWatcher(settings, self._metrics)
         if wait:
             await self._follower.started
 

@@ -17,7 +17,7 @@ import ray
 from ray import serve as ray_serve
 
 from raykb.errors import RaykbError
-from raykb.pipelines import runtime
+from raykb.execution import runtime
 from raykb.serving import answer_log, fleet
 from raykb.serving.router import Router
 from raykb.serving.settings import Settings, Tokens, given_token

@@ -10,10 +10,10 @@ from dataclasses import replace
 
 from raykb.encoders import text
 from raykb.errors import RaykbError
-from raykb.serving.follower import Follower, View
+from raykb.serving.follower import VersionWatcher, View
 from raykb.serving.load import Quota
-from raykb.vote.ballot import ZERO_SHOT, Ballot
 from raykb.vote.calibration import Calibration
+from raykb.vote.options import ZERO_SHOT, VoteOptions
 from raykb.vote.voter import Voter
 from raykb.vote.zero_shot import Classes, Wording
 
@@ -28,7 +28,7 @@ _Key = tuple[object, str, int]  # The bank with its encoder, the vote and k.
 
 
 class Voters:
-    def __init__(self, follower: Follower) -> None:
+    def __init__(self, follower: VersionWatcher) -> None:
         self._follower = follower
         self._calibrations: dict[_Key, tuple[int, Calibration | None]] = {}  # With their version.
         self._classes: dict[object, Classes] = {}
@@ -40,20 +40,20 @@ class Voters:
         self._threads = ThreadPoolExecutor(3)
         self._refreshing = asyncio.create_task(self._refresh())
 
-    async def get(self, view: View, ballot: Ballot) -> Voter:
+    async def get(self, view: View, vote_options: VoteOptions) -> Voter:
         """Waits only for the first calibration of a vote."""
-        key = _key(view, ballot)
+        key = _key(view, vote_options)
         if key not in self._calibrations:
-            await self._calibrate_first(view, ballot)
+            await self._calibrate_first(view, vote_options)
         self._calibrations[key] = latest = self._calibrations.pop(key)  # Now the last used.
-        return replace(await self._uncalibrated(view, ballot), calibration=latest[1])
+        return replace(await self._uncalibrated(view, vote_options), calibration=latest[1])
 
-    def version_of(self, view: View, ballot: Ballot) -> int | None:
-        return self._calibrations.get(_key(view, ballot), (None,))[0]
+    def version_of(self, view: View, vote_options: VoteOptions) -> int | None:
+        return self._calibrations.get(_key(view, vote_options), (None,))[0]
 
-    async def _uncalibrated(self, view: View, ballot: Ballot) -> Voter:
-        voter = replace(view.voter, ballot=ballot)
-        if ballot.vote != ZERO_SHOT:
+    async def _uncalibrated(self, view: View, vote_options: VoteOptions) -> Voter:
+        voter = replace(view.voter, options=vote_options)
+        if vote_options.vote != ZERO_SHOT:
             return voter
         text.check_reads_text(view.bank.fingerprint)
         key = view.bank.fingerprint, frozenset(labels := voter.moments.counts)
@@ -64,20 +64,20 @@ class Voters:
                 self._classes = {key: classes}
         return replace(voter, classes=classes)
 
-    async def _calibrate_first(self, view: View, ballot: Ballot) -> None:
-        key = _key(view, ballot)
-        is_default = key == _key(view, Ballot.of())
+    async def _calibrate_first(self, view: View, vote_options: VoteOptions) -> None:
+        key = _key(view, vote_options)
+        is_default = key == _key(view, VoteOptions.of())
         with self._waiting.hold(0 if is_default else 1):
             async with self._default_turn if is_default else self._others_turn:
                 if key not in self._calibrations:
-                    await self._calibrate(view, ballot)
+                    await self._calibrate(view, vote_options)
 
-    async def _calibrate(self, view: View, ballot: Ballot) -> None:
-        voter = await self._uncalibrated(view, ballot)
-        if _key(view, ballot) in self._calibrations:  # So no request is waiting for this one.
-            voter = replace(voter, corpus=self._follower.giving_way(voter.corpus))
+    async def _calibrate(self, view: View, vote_options: VoteOptions) -> None:
+        voter = await self._uncalibrated(view, vote_options)
+        if _key(view, vote_options) in self._calibrations:  # So no request is waiting for this one.
+            voter = replace(voter, sharded=self._follower.giving_way(voter.sharded))
         voter = await asyncio.wrap_future(self._threads.submit(voter.calibrated))
-        self._calibrations[_key(view, ballot)] = view.bank.version, voter.calibration
+        self._calibrations[_key(view, vote_options)] = view.bank.version, voter.calibration
 
     async def _refresh(self) -> None:
         """Soon if much has changed. A few edits barely matter, so then it waits for a lull."""
@@ -99,7 +99,7 @@ class Voters:
             await asyncio.sleep(0.25)
 
     async def _refresh_all(self, view: View) -> None:
-        served, _, _ = default = _key(view, Ballot.of())
+        served, _, _ = default = _key(view, VoteOptions.of())
         others = [key for key in self._calibrations if key[0] == served and key != default]
         kept = [default, *others[-_BALLOTS_REFRESHED:]]
         self._calibrations = {
@@ -108,11 +108,11 @@ class Voters:
             if key in kept or (key[0] == served and version == view.bank.version)
         }
         if default not in self._calibrations:
-            await self._calibrate_first(view, Ballot.of())
+            await self._calibrate_first(view, VoteOptions.of())
         for _, vote, k in kept:
-            if self.version_of(view, ballot := Ballot.of(vote, k)) != view.bank.version:
-                await self._calibrate(view, ballot)
+            if self.version_of(view, vote_options := VoteOptions.of(vote, k)) != view.bank.version:
+                await self._calibrate(view, vote_options)
 
 
-def _key(view: View, ballot: Ballot) -> _Key:
-    return (view.bank.origin, view.bank.fingerprint), ballot.vote, ballot.k
+def _key(view: View, vote_options: VoteOptions) -> _Key:
+    return (view.bank.origin, view.bank.fingerprint), vote_options.vote, vote_options.k

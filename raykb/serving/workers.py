@@ -9,17 +9,17 @@ from ray import serve
 
 from raykb import limits
 from raykb.bank import versions
-from raykb.bank.index import effort_for
-from raykb.bank.parts import Holding, Part, bytes_in_memory
+from raykb.bank.index import search_params
 from raykb.bank.snapshot import Snapshot
 from raykb.encoders import Fingerprint, text
+from raykb.encoders.embedding import Decoder, Embedder
 from raykb.errors import NotFoundError
-from raykb.pipelines.placement import Layout
-from raykb.pipelines.stages import Decoder, Embedder
+from raykb.execution.placement import Layout
 from raykb.records import Record
-from raykb.search.corpus import Effort
+from raykb.search.params import SearchParams
 from raykb.serving.decoding import DecodingProcess
 from raykb.serving.settings import Settings
+from raykb.shards.parts import Part, ShardStatus, bytes_in_memory
 
 QUIET = {"log_level": "WARNING", "enable_access_log": False}
 # Nothing here blocks its event loop, so Serve need not pass each call between three threads.
@@ -43,7 +43,7 @@ class ShardServer:
     def __init__(
         self, settings: Settings, number: int, layout: Layout, encoder: Fingerprint, first: int
     ) -> None:
-        from raykb.bank.shard import Shard
+        from raykb.shards.shard import Shard
 
         self._shard = Shard(settings.bank, Part(number, layout.shards), layout.threads)
         # A replica that replaces a dead one starts from the latest version that is its to hold.
@@ -52,14 +52,14 @@ class ShardServer:
             latest = versions.find(Snapshot.open(settings.bank), settings.at)
             fits = latest.fingerprint == encoder and layout.holds(bytes_in_memory(latest))
             bank = versions.find(latest, None if fits else first)
-            self._shard.load(bank.version, effort_for(bank))
+            self._shard.load(bank.version, search_params(bank))
             self._shard.warm_up(bank)
 
     async def ask(self, *call: Any) -> Any:
         return await asyncio.to_thread(self._shard.ask, *call)
 
-    async def load(self, version: int, effort: Effort | None) -> Holding:
-        return await asyncio.to_thread(self._shard.load, version, effort)
+    async def load(self, version: int, params: SearchParams | None) -> ShardStatus:
+        return await asyncio.to_thread(self._shard.load, version, params)
 
     async def ping(self) -> None:
         """Returns only from a replica that has loaded."""

@@ -4,12 +4,12 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from raykb import storage
 from raykb.errors import RaykbError
+from raykb.io import storage
 from raykb.records import Record
 from raykb.sources import folder, manifest, parquet, webdataset
 from raykb.sources.folder_tables import FOLDER_NAMES
-from raykb.sources.listing import Archive, Reading, file_record
+from raykb.sources.listing import Archive, SourceOptions, file_record
 from raykb.sources.manifest import Manifest
 from raykb.sources.walking import is_image, walk
 from raykb.sources.webdataset import may_be_misread, reads_as_before
@@ -28,7 +28,7 @@ __all__ = [
     "with_whole_numbers",
 ]
 
-# The options of `Reading` that only some sources have a use for.
+# The options of `SourceOptions` that only some sources have a use for.
 _USES = {
     "path_column": "a table's column of paths or images, or a picture of a tar shard's samples",
     "label_column": "a column of a table, or a field of a tar shard's samples",
@@ -46,13 +46,13 @@ def locate(given: Iterable[str | os.PathLike[str]]) -> list[storage.Entry]:
     return entries
 
 
-def check_options(entries: Sequence[storage.Entry], reading: Reading) -> None:
+def check_options(entries: Sequence[storage.Entry], options: SourceOptions) -> None:
     """Refuses an option that none of a command's sources has a use for."""
-    if reading.images and not ((found := storage.find(reading.images)) and found.is_folder):
-        raise RaykbError(f"--images needs a folder, and there is none at {reading.images}.")
+    if options.images and not ((found := storage.find(options.images)) and found.is_folder):
+        raise RaykbError(f"--images needs a folder, and there is none at {options.images}.")
     for option, use in _USES.items():
-        value = getattr(reading, option)
-        if value is not None and not any(_uses(entry, option, reading) for entry in entries):
+        value = getattr(options, option)
+        if value is not None and not any(_uses(entry, option, options) for entry in entries):
             names = ", ".join(entry.address for entry in entries[:3]) or "the queries"
             raise RaykbError(
                 f"--{option.replace('_', '-')} names {use}. {value!r} does not apply to {names}. "
@@ -61,7 +61,7 @@ def check_options(entries: Sequence[storage.Entry], reading: Reading) -> None:
 
 
 def listing(
-    source: storage.Entry, reading: Reading, passed_over: Counter[str] | None = None
+    source: storage.Entry, options: SourceOptions, passed_over: Counter[str] | None = None
 ) -> Iterator[Record | Archive]:
     """What a source holds, without reading an image: unread files, and archives of many.
 
@@ -69,13 +69,13 @@ def listing(
     their suffix in lower case: ".dcm", or "" for none. Hidden files and a system's own don't count.
     """
     if source.is_folder:
-        yield from _folder(source, reading, Counter() if passed_over is None else passed_over)
+        yield from _folder(source, options, Counter() if passed_over is None else passed_over)
     elif _is_tar(source) or _is_parquet(source):
-        yield from _archive(source, source.address, reading)
+        yield from _archive(source, source.address, options)
     elif storage.suffix(source.address) in manifest.SUFFIXES:
-        yield from manifest.listing(manifest.read(source.address, reading), source.address, reading)
-    elif is_image(source) or not reading.labelled:
-        yield folder.single_file(source, reading)
+        yield from manifest.listing(manifest.read(source.address, options), source.address, options)
+    elif is_image(source) or not options.labelled:
+        yield folder.single_file(source, options)
     else:
         raise RaykbError(
             f"{source.address} is not a source. Name a folder, an image, a manifest "
@@ -102,29 +102,29 @@ def _is_parquet(file: storage.Entry) -> bool:
     return not file.is_folder and storage.suffix(file.address) == ".parquet"
 
 
-def _uses(source: storage.Entry, option: str, reading: Reading) -> bool:
+def _uses(source: storage.Entry, option: str, options: SourceOptions) -> bool:
     if source.is_folder:
         if not any(is_image(file) for file, _ in walk(source.address)):
-            shards = _shards(source.address, reading)
-            return any(_uses(shard, option, reading) for shard in shards)
-        if option == "label_column" and reading.label_column == FOLDER_NAMES:
+            shards = _shards(source.address, options)
+            return any(_uses(shard, option, options) for shard in shards)
+        if option == "label_column" and options.label_column == FOLDER_NAMES:
             return True
-        parts = folder.parts(source.address, reading)
+        parts = folder.parts(source.address, options)
         return option != "images" and any(isinstance(part, Manifest) for part in parts)
     if _is_parquet(source):
-        return parquet.uses(source, option, reading)
+        return parquet.uses(source, option, options)
     if _is_tar(source) and option == "path_column":
-        return webdataset.has_picture_field(source.address, reading.path_column or "")
+        return webdataset.has_picture_field(source.address, options.path_column or "")
     if _is_tar(source):
         return option == "label_column"
     return storage.suffix(source.address) in manifest.SUFFIXES
 
 
 def _folder(
-    source: storage.Entry, reading: Reading, passed_over: Counter[str]
+    source: storage.Entry, options: SourceOptions, passed_over: Counter[str]
 ) -> Iterator[Record | Archive]:
     has_images, others = False, Counter[str]()
-    for item in folder.listing(source.address, reading):
+    for item in folder.listing(source.address, options):
         if isinstance(item, Record):
             has_images = True
             yield item
@@ -135,16 +135,16 @@ def _folder(
         else:
             others[storage.suffix(item.address)] += 1
     if not has_images:
-        shards = _shards(source.address, reading)
-        if reading.labelled:
+        shards = _shards(source.address, options)
+        if options.labelled:
             folder.refuse_split_shards(source.address, shards)
         for shard in shards:
             others[storage.suffix(shard.address)] -= 1
-            yield from _archive(shard, source.address, reading)
+            yield from _archive(shard, source.address, options)
     passed_over.update(+others)
 
 
-def _shards(address: str, reading: Reading) -> list[storage.Entry]:
+def _shards(address: str, options: SourceOptions) -> list[storage.Entry]:
     """The archives that a folder without images stands for."""
     files = storage.children(address)
     # Beside each tar, img2dataset writes a table of the links that it was made from.
@@ -153,12 +153,14 @@ def _shards(address: str, reading: Reading) -> list[storage.Entry]:
         file
         for file in files
         if (_is_tar(file) or _is_parquet(file)) and not file.is_dangling
-        if not (file.address in beside and parquet.as_manifest(file, reading))
+        if not (file.address in beside and parquet.as_manifest(file, options))
     ]
 
 
-def _archive(file: storage.Entry, source: str, reading: Reading) -> Iterator[Record | Archive]:
+def _archive(
+    file: storage.Entry, source: str, options: SourceOptions
+) -> Iterator[Record | Archive]:
     if _is_parquet(file):
-        yield from parquet.listing(file, source, reading)
+        yield from parquet.listing(file, source, options)
     else:
-        yield webdataset.archive(file, source, reading)
+        yield webdataset.archive(file, source, options)

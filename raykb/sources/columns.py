@@ -12,7 +12,7 @@ import numpy as np
 
 from raykb.errors import RaykbError
 from raykb.records import OR, meta_text
-from raykb.sources.listing import Reading
+from raykb.sources.listing import SourceOptions
 
 # The first of each is taken whenever it is there. Two of the others are ambiguous.
 PATH_NAMES = [
@@ -116,24 +116,24 @@ class Columns:
     file: str
     path: str | None
     label: str | None
-    reading: Reading
+    options: SourceOptions
 
     @classmethod
     def find(
         cls,
         file: str,
         header: Sequence[str],
-        reading: Reading,
+        options: SourceOptions,
         *,
         needs_path: bool = True,
         path: str | None = None,
     ) -> "Columns":
         label = None
         if needs_path and not path:
-            path = _pick(file, header, "path", path_matches(header, reading.path_column))
-        if reading.reads_labels:
-            label = _pick(file, header, "label", matches(header, LABEL_NAMES, reading.label_column))
-        return cls(file, path, label, reading)
+            path = _pick(file, header, "path", path_matches(header, options.path_column))
+        if options.reads_labels:
+            label = _pick(file, header, "label", matches(header, LABEL_NAMES, options.label_column))
+        return cls(file, path, label, options)
 
     def path_of(self, row: Mapping[str, Any], where: str) -> str:
         path = name_text(row.get(self.path or "")).strip()
@@ -143,12 +143,12 @@ class Columns:
 
     def label_of(self, row: Mapping[str, Any], where: str) -> str:
         value = row.get(self.label) if self.label else None
-        if isinstance(value, list) and self.reading.several:
+        if isinstance(value, list) and self.options.several:
             value = OR.join(map(name_text, value))
         elif isinstance(value, list | dict):
             raise RaykbError(f"{self.file}, {where}: a sample has one label, not {text(value)}.")
-        label = self.reading.label_from(name_text(value))
-        if self.reading.labelled and not label:
+        label = self.options.label_from(name_text(value))
+        if self.options.labelled and not label:
             raise RaykbError(
                 f"{self.file}, {where}: the label is empty. Fill it in or drop the row."
             )

@@ -5,11 +5,11 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
-from raykb import storage
 from raykb.errors import RaykbError
+from raykb.io import storage
 from raykb.records import Record, clean_label
 from raykb.sources import folder_tables, nearby_tables
-from raykb.sources.listing import Reading, file_record
+from raykb.sources.listing import SourceOptions, file_record
 from raykb.sources.manifest import Manifest
 from raykb.sources.walking import is_image, walk
 
@@ -19,31 +19,31 @@ _SPLIT_WORD = re.compile(f"(?<![a-z])({'|'.join(_SPLITS)})(?![a-z])")
 _FILLER = re.compile(r"([\W\d_]|images?|imgs?|data|set|seg|v)*")
 
 
-def listing(root: str, reading: Reading) -> Iterator[Record | storage.Entry]:
+def listing(root: str, options: SourceOptions) -> Iterator[Record | storage.Entry]:
     """A record for each image, and each other file as it is."""
-    if reading.reads_labels:
-        _refuse_layouts(root, reading)
-    for part in parts(root, reading):
+    if options.reads_labels:
+        _refuse_layouts(root, options)
+    for part in parts(root, options):
         if isinstance(part, Manifest):
-            yield from folder_tables.listing(part, root, reading)
+            yield from folder_tables.listing(part, root, options)
         elif is_image(part[0]):
             file, folders = part
             label = "/".join(map(clean_label, folders or (os.path.basename(root),)))
-            yield file_record(root, file, reading.label_from(label))
+            yield file_record(root, file, options.label_from(label))
         else:
             yield part[0]
 
 
 def parts(
-    root: str, reading: Reading
+    root: str, options: SourceOptions
 ) -> Iterator[Manifest | tuple[storage.Entry, tuple[str, ...]]]:
     """As `walk`, but a table that labels a folder stands for all that is below that folder."""
     tables: dict[str, Manifest] = {}
 
     def list_folder(folder: str) -> list[storage.Entry]:
         entries = storage.children(folder)
-        if reading.reads_labels and (
-            table := folder_tables.find(folder, entries, reading, is_source=folder == root)
+        if options.reads_labels and (
+            table := folder_tables.find(folder, entries, options, is_source=folder == root)
         ):
             tables[table.address] = table
             return [entry for entry in entries if entry.address == table.address]
@@ -53,9 +53,9 @@ def parts(
         yield tables.pop(file.address, (file, folders))
 
 
-def single_file(file: storage.Entry, reading: Reading) -> Record:
+def single_file(file: storage.Entry, options: SourceOptions) -> Record:
     parent = os.path.basename(os.path.dirname(file.address))
-    return file_record(file.address, file, reading.label_from(parent))
+    return file_record(file.address, file, options.label_from(parent))
 
 
 def _is_split(name: str) -> bool:
@@ -63,14 +63,14 @@ def _is_split(name: str) -> bool:
     return found == 1 and bool(_FILLER.fullmatch(rest))
 
 
-def _refuse_layouts(root: str, reading: Reading) -> None:
+def _refuse_layouts(root: str, options: SourceOptions) -> None:
     """Stops where the subfolders are plainly no classes."""
     entries = storage.children(root)
-    _refuse_splits(root, entries, reading)
-    _refuse_download_folders(root, entries, reading)
+    _refuse_splits(root, entries, options)
+    _refuse_download_folders(root, entries, options)
 
 
-def _refuse_splits(root: str, entries: Sequence[storage.Entry], reading: Reading) -> None:
+def _refuse_splits(root: str, entries: Sequence[storage.Entry], options: SourceOptions) -> None:
     folders = [entry for entry in entries if entry.is_folder]
     splits = [entry for entry in folders if _is_split(entry.name)]
     if len({_SPLIT_WORD.findall(entry.name.lower())[0] for entry in splits}) < 2:
@@ -79,11 +79,11 @@ def _refuse_splits(root: str, entries: Sequence[storage.Entry], reading: Reading
     if len(splits) == 1 and len(folders) > 1:
         # Beside other classes, one folder of images called "train" is a class of vehicles.
         nested = any(entry.is_folder for entry in storage.children(splits[0].address))
-        if not nested or reading.label_depth:
+        if not nested or options.label_depth:
             return
     if not splits:
         return
-    wants_training = not reading.command.startswith("raykb eval")
+    wants_training = not options.command.startswith("raykb eval")
     splits.sort(key=lambda entry: ("train" in entry.name.lower()) != wants_training)
     source = shlex.quote(splits[0].address)
     word = _SPLIT_WORD.findall(splits[0].name.lower())[0]
@@ -93,11 +93,13 @@ def _refuse_splits(root: str, entries: Sequence[storage.Entry], reading: Reading
             source = f"{shlex.quote(entry.address)} --images {shlex.quote(splits[0].address)}"
     names = " and ".join(f"{entry.name}/" for entry in splits)
     raise RaykbError(
-        f"{root} holds {names}, which would become labels. Did you mean: {reading.command} {source}"
+        f"{root} holds {names}, which would become labels. Did you mean: {options.command} {source}"
     )
 
 
-def _refuse_download_folders(root: str, entries: Sequence[storage.Entry], reading: Reading) -> None:
+def _refuse_download_folders(
+    root: str, entries: Sequence[storage.Entry], options: SourceOptions
+) -> None:
     """img2dataset saves loose images in numbered folders, each with two files beside it."""
     names = {entry.name for entry in entries}
     folders = (entry.name for entry in entries if entry.is_folder)
@@ -105,7 +107,7 @@ def _refuse_download_folders(root: str, entries: Sequence[storage.Entry], readin
         folder = shlex.quote(root)
         raise RaykbError(
             f"{root} holds img2dataset's numbered folders, which would become labels. Did you "
-            f"mean: {reading.command} {folder}/*.parquet --path-column key --images {folder}"
+            f"mean: {options.command} {folder}/*.parquet --path-column key --images {folder}"
         )
 
 

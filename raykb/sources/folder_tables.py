@@ -7,12 +7,12 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
-from raykb import storage
 from raykb.errors import RaykbError, StorageError
+from raykb.io import storage
 from raykb.records import Record, clean_label
 from raykb.sources import manifest, nearby_tables
 from raykb.sources.columns import LABEL_NAMES, PATH_NAMES, matches, name_text, path_matches, plain
-from raykb.sources.listing import Reading, file_record
+from raykb.sources.listing import SourceOptions, file_record
 from raykb.sources.manifest import Manifest
 from raykb.sources.nearby_tables import header_if_listing, names_of
 from raykb.sources.paths import file_name, folded
@@ -36,7 +36,7 @@ class _Role(enum.Enum):
 
 
 def find(
-    folder: str, entries: Sequence[storage.Entry], reading: Reading, *, is_source: bool
+    folder: str, entries: Sequence[storage.Entry], options: SourceOptions, *, is_source: bool
 ) -> Manifest | None:
     """The table among a folder's entries that labels the images below it, if there is one."""
     files = [
@@ -44,7 +44,7 @@ def find(
         for file in entries
         if nearby_tables.may_be_table(file) and (is_source or _stem(file) == "metadata")
     ]
-    if not files or reading.label_column == FOLDER_NAMES:
+    if not files or options.label_column == FOLDER_NAMES:
         return None
     images = [(file, folders) for file, folders in walk(folder) if is_image(file)]
     names = names_of(file for file, _ in images)
@@ -53,13 +53,13 @@ def find(
     files.sort(key=lambda file: (_stem(file) not in ("labels", "metadata"), len(file.name)))
     for file in files if images else ():
         # A table with the name of an image describes that one image.
-        if _stem(file) in names or not (listed := header_if_listing(file, names, reading)):
+        if _stem(file) in names or not (listed := header_if_listing(file, names, options)):
             continue
         try:
-            role = _role(file, listed, images, reading, is_source=is_source)
-            if role is _Role.STRAY or not (table := nearby_tables.read(file, reading)):
+            role = _role(file, listed, images, options, is_source=is_source)
+            if role is _Role.STRAY or not (table := nearby_tables.read(file, options)):
                 continue
-            column = table.columns(reading).label or ""
+            column = table.columns(options).label or ""
         except StorageError:
             raise
         except RaykbError as error:
@@ -76,7 +76,7 @@ def find(
         several = " and ".join(os.path.basename(table.address) for table in usable[:3])
         raise RaykbError(
             f"In {folder}, {several} each give labels. Keep only one there, or name it: "
-            f"{reading.command} {shlex.quote(usable[0].address)} --images {shlex.quote(folder)}"
+            f"{options.command} {shlex.quote(usable[0].address)} --images {shlex.quote(folder)}"
         )
     if problems and not usable:
         raise RaykbError(
@@ -86,11 +86,13 @@ def find(
     return usable[0] if usable else None
 
 
-def listing(table: Manifest, source: str, reading: Reading) -> Iterator[Record | storage.Entry]:
+def listing(
+    table: Manifest, source: str, options: SourceOptions
+) -> Iterator[Record | storage.Entry]:
     """What the table lists, a rejection for each image that it leaves out, and other files."""
     folder, name = os.path.split(table.address)
     listed = {table.address}
-    for record in manifest.listing(table, source, dataclasses.replace(reading, images=folder)):
+    for record in manifest.listing(table, source, dataclasses.replace(options, images=folder)):
         listed.add(record.location.uri)
         yield record
     reason = f"{name} gives it no label; list it there, or name that table as the source"
@@ -109,12 +111,17 @@ def _stem(file: storage.Entry) -> str:
 
 
 def _role(
-    file: storage.Entry, table: Manifest, images: _Images, reading: Reading, *, is_source: bool
+    file: storage.Entry,
+    table: Manifest,
+    images: _Images,
+    options: SourceOptions,
+    *,
+    is_source: bool,
 ) -> _Role:
     """What a table that lists some of the images is to them."""
-    labels = matches(table.header, LABEL_NAMES, reading.label_column)
-    paths = path_matches(table.header, reading.path_column)
-    if (reading.label_column or reading.path_column) and labels and (paths or table.path_column):
+    labels = matches(table.header, LABEL_NAMES, options.label_column)
+    paths = path_matches(table.header, options.path_column)
+    if (options.label_column or options.path_column) and labels and (paths or table.path_column):
         return _Role.LABELS
     places = {folders for _, folders in images}
     own_name, *subfolders = os.path.basename(os.path.dirname(file.address)), *min(places)
@@ -130,21 +137,21 @@ def _role(
     names_files = bool(table.path_column or matches(table.header, PATH_NAMES, None))
     says_label = _stem(file) == "labels" or plain(labels[0]).startswith(("label", "class"))
     loose = (image for image, folders in images if all(map(_IMAGES.fullmatch, folders)))
-    if is_source and (names := names_of(loose)) and header_if_listing(file, names, reading):
+    if is_source and (names := names_of(loose)) and header_if_listing(file, names, options):
         if names_files and says_label:
             return _Role.LABELS
         return _Role.DOUBTFUL if names_files or says_label or is_no_class else _Role.STRAY
     if _stem(file) == "metadata" and names_files and plain(labels[0]) == "label":
-        return _role_beside_classes(file, images, reading)
+        return _role_beside_classes(file, images, options)
     has_one_class = is_source and len(places) == 1 and names_files and says_label
     return _Role.DOUBTFUL if has_one_class else _Role.STRAY
 
 
-def _role_beside_classes(file: storage.Entry, images: _Images, reading: Reading) -> _Role:
+def _role_beside_classes(file: storage.Entry, images: _Images, options: SourceOptions) -> _Role:
     """Hugging Face's table overrules the names of folders if it lists every image."""
-    if not (table := nearby_tables.read(file, reading)):
+    if not (table := nearby_tables.read(file, options)):
         return _Role.STRAY
-    columns, listed, agrees = table.columns(reading), set(), True
+    columns, listed, agrees = table.columns(options), set(), True
     for where, row in table.rows():
         path = os.path.join(os.path.dirname(file.address), columns.path_of(row, where))
         listed.add(folded(file_name(path)))

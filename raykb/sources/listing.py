@@ -3,16 +3,17 @@
 import re
 from dataclasses import dataclass
 
-from raykb import ids, limits, storage
+from raykb import ids, limits
 from raykb.encoders import Fingerprint
 from raykb.errors import RaykbError, UnusableError
+from raykb.io import storage
 from raykb.records import OR, Location, Piece, Record, clean_label
 
 MISSING = "the file is missing"  # How such a rejection starts. Advice may follow.
 
 
 @dataclass(frozen=True)
-class Reading:
+class SourceOptions:
     """How to take labels from a source."""
 
     labelled: bool = True
@@ -72,16 +73,16 @@ class Archive:
 
 
 def archive_stamp(
-    kind: str, file: storage.Entry, source: str, reading: Reading, **choices: object
+    kind: str, file: storage.Entry, source: str, options: SourceOptions, **choices: object
 ) -> str:
     """Changes with the file, and with any option or choice that changes what is read from it.
 
     Banks store it. So a choice counts only when it is made, and leaves other stamps as they were.
     """
-    made = [item for item in (choices | {"label_depth": reading.label_depth}).items() if item[1]]
-    options = reading.label, reading.label_column, reading.path_column, *made
+    made = [item for item in (choices | {"label_depth": options.label_depth}).items() if item[1]]
+    given = options.label, options.label_column, options.path_column, *made
     name, state = (
-        ids.of(repr(part).encode())[:16] for part in (file.address, (file.stamp, source, options))
+        ids.of(repr(part).encode())[:16] for part in (file.address, (file.stamp, source, given))
     )
     return f"{kind}{name}-{state}"
 

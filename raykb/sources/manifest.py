@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from raykb import storage
 from raykb.errors import RaykbError
+from raykb.io import storage
 from raykb.records import Location, Record
 from raykb.sources.columns import LABEL_NAMES, Columns, matches, parse_json, path_matches
-from raykb.sources.listing import MISSING, Reading, file_record
+from raykb.sources.listing import MISSING, SourceOptions, file_record
 from raykb.sources.paths import Finder
 from raykb.sources.tables import Rows, separated
 
@@ -25,29 +25,29 @@ class Manifest(NamedTuple):
     rows: Callable[[], Rows]
     path_column: str | None = None  # If the file itself says which one it is.
 
-    def columns(self, reading: Reading) -> Columns:
-        return Columns.find(self.address, self.header, reading, path=self.path_column)
+    def columns(self, options: SourceOptions) -> Columns:
+        return Columns.find(self.address, self.header, options, path=self.path_column)
 
 
-def read(address: str, reading: Reading) -> Manifest:
-    return parse(address, storage.read_text(address), reading)
+def read(address: str, options: SourceOptions) -> Manifest:
+    return parse(address, storage.read_text(address), options)
 
 
-def parse(address: str, content: str, reading: Reading) -> Manifest:
+def parse(address: str, content: str, options: SourceOptions) -> Manifest:
     if storage.suffix(address) not in (".csv", ".tsv"):
         return _json_lines(address, content)
 
     def likeness(cells: list[str]) -> int:
-        paths = path_matches(cells, reading.path_column)
-        return 2 * bool(paths) + bool(matches(cells, LABEL_NAMES, reading.label_column))
+        paths = path_matches(cells, options.path_column)
+        return 2 * bool(paths) + bool(matches(cells, LABEL_NAMES, options.label_column))
 
     return Manifest(address, *separated(address, content, likeness))
 
 
-def listing(manifest: Manifest, source: str, reading: Reading) -> Iterator[Record]:
+def listing(manifest: Manifest, source: str, options: SourceOptions) -> Iterator[Record]:
     if not manifest.header:
         return
-    columns = manifest.columns(reading)
+    columns = manifest.columns(options)
 
     def all_paths() -> Iterator[str]:
         return (columns.path_of(row, where) for where, row in manifest.rows())
@@ -62,7 +62,7 @@ def listing(manifest: Manifest, source: str, reading: Reading) -> Iterator[Recor
             label, meta = columns.label_of(row, where), columns.meta_of(row)
             yield path, Location(source, uri, label=label, meta=meta)
 
-    finder = Finder(manifest.address, reading.images, all_paths)
+    finder = Finder(manifest.address, options.images, all_paths)
     for _ in listed():
         pass  # A bad row stops the run before any file is touched.
     rows, found_any = listed(), False

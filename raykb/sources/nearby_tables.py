@@ -5,11 +5,11 @@ import json
 import re
 from collections.abc import Iterable
 
-from raykb import storage
 from raykb.errors import RaykbError, StorageError
+from raykb.io import storage
 from raykb.sources import manifest, parquet
 from raykb.sources.columns import name_text, path_matches, plain
-from raykb.sources.listing import Reading
+from raykb.sources.listing import SourceOptions
 from raykb.sources.manifest import Manifest
 from raykb.sources.paths import file_name, folded, short_names
 
@@ -35,7 +35,7 @@ def names_of(images: Iterable[storage.Entry]) -> set[str]:
     return {folded(name) for file in images for name in short_names(file)}
 
 
-def read(file: storage.Entry, reading: Reading) -> Manifest | None:
+def read(file: storage.Entry, options: SourceOptions) -> Manifest | None:
     """The file as a table of paths. None if it holds images or vectors."""
     suffix = storage.suffix(file.address)
     if suffix not in SUFFIXES:
@@ -43,31 +43,33 @@ def read(file: storage.Entry, reading: Reading) -> Manifest | None:
             f"{file.address} seems to hold labels. Save it as CSV with a path and a label column."
         )
     if suffix == ".parquet":
-        return parquet.as_manifest(file, reading)
-    return manifest.read(file.address, reading)
+        return parquet.as_manifest(file, options)
+    return manifest.read(file.address, options)
 
 
-def header_if_listing(file: storage.Entry, names: set[str], reading: Reading) -> Manifest | None:
+def header_if_listing(
+    file: storage.Entry, names: set[str], options: SourceOptions
+) -> Manifest | None:
     """A table that is good only for its header, if the file lists images of those names."""
     suffix, table = storage.suffix(file.address), Manifest(file.address, [], lambda: iter(()))
     if suffix in _SPREADSHEETS:
         return table  # There is only its name to go by.
     try:
-        if not (found := _roughly_read(file, reading)):
+        if not (found := _roughly_read(file, options)):
             return None
         table = found
         is_output = any(columns <= set(map(plain, table.header)) for columns in _OUTPUTS)
-        return table if not is_output and _lists_any(table, names, reading) else None
+        return table if not is_output and _lists_any(table, names, options) else None
     except StorageError:
         raise
     except RaykbError:
         return table if suffix != ".parquet" and _mentions_any(file, names) else None
 
 
-def _roughly_read(file: storage.Entry, reading: Reading) -> Manifest | None:
+def _roughly_read(file: storage.Entry, options: SourceOptions) -> Manifest | None:
     if storage.suffix(file.address) not in manifest.SUFFIXES:
-        return read(file, reading)
-    return manifest.parse(file.address, _rough_text(file), reading)
+        return read(file, options)
+    return manifest.parse(file.address, _rough_text(file), options)
 
 
 def _rough_text(file: storage.Entry) -> str:
@@ -81,9 +83,9 @@ def _mentions_any(file: storage.Entry, names: set[str]) -> bool:
     return any("." in name and name in names for name in (folded(word[0]) for word in words))
 
 
-def _lists_any(table: Manifest, names: set[str], reading: Reading) -> bool:
+def _lists_any(table: Manifest, names: set[str], options: SourceOptions) -> bool:
     """True if one of the first rows names one of those images."""
-    path_columns = [table.path_column, *path_matches(table.header, reading.path_column)]
+    path_columns = [table.path_column, *path_matches(table.header, options.path_column)]
     rows = (row.items() for _, row in itertools.islice(table.rows(), _ROWS_TRIED))
     # In a table without a header, the first row has been taken for one.
     cells = itertools.chain(

@@ -13,13 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from raykb import ids, storage, vectors
+from raykb import ids, vectors
 from raykb.encoders.fingerprint import FINGERPRINT_KEY, Fingerprint
 from raykb.errors import RaykbError
+from raykb.io import storage
 from raykb.records import MEMBER, VECTOR, Location, Piece, Record
 from raykb.sources import manifest, parquet_columns
 from raykb.sources.columns import PATH_NAMES, Columns, matches
-from raykb.sources.listing import Archive, Reading, archive_stamp
+from raykb.sources.listing import Archive, SourceOptions, archive_stamp
 from raykb.sources.manifest import Manifest
 from raykb.sources.parquet_columns import Kind, Payload, image_bytes, is_binary, is_text
 from raykb.sources.tables import Rows
@@ -56,9 +57,9 @@ class _File:
     payload: Payload
 
     @classmethod
-    def of(cls, entry: storage.Entry, reading: Reading) -> "_File":
+    def of(cls, entry: storage.Entry, options: SourceOptions) -> "_File":
         with _open(entry.address) as parquet:
-            payload = parquet_columns.payload(entry.address, parquet, reading)
+            payload = parquet_columns.payload(entry.address, parquet, options)
             return cls(entry, parquet.schema_arrow, parquet.metadata, payload)
 
     @property
@@ -115,20 +116,20 @@ def may_list_paths(file: storage.Entry) -> bool:
         return parquet_columns.by_position(parquet.schema_arrow).kind is not Kind.VECTORS
 
 
-def as_manifest(entry: storage.Entry, reading: Reading) -> Manifest | None:
+def as_manifest(entry: storage.Entry, options: SourceOptions) -> Manifest | None:
     """The file as a table of paths. None if it holds images or vectors."""
-    file = _File.of(entry, reading)
+    file = _File.of(entry, options)
     paths_only = sum(file.groups_with_paths().values()) == file.metadata.num_row_groups
     return file.manifest() if file.payload.kind is Kind.PATHS or paths_only else None
 
 
-def uses(entry: storage.Entry, option: str, reading: Reading) -> bool:
-    """True if that option of `Reading` bears on the file."""
-    file = _File.of(entry, reading)
+def uses(entry: storage.Entry, option: str, options: SourceOptions) -> bool:
+    """True if that option of `SourceOptions` bears on the file."""
+    file = _File.of(entry, options)
     if option == "images":
         return file.payload.kind is Kind.PATHS or bool(file.groups_with_paths())
     if option == "path_column" and file.payload.kind is Kind.IMAGES:
-        return bool(matches([file.payload.column], [], reading.path_column))
+        return bool(matches([file.payload.column], [], options.path_column))
     return True
 
 
@@ -140,18 +141,20 @@ def every_picture(address: str) -> Iterator[bytes]:
             yield from filter(None, map(image_bytes, cells))
 
 
-def listing(entry: storage.Entry, source: str, reading: Reading) -> Iterator[Record | Archive]:
-    file = _File.of(entry, reading)
+def listing(
+    entry: storage.Entry, source: str, options: SourceOptions
+) -> Iterator[Record | Archive]:
+    file = _File.of(entry, options)
     if not file.metadata.num_rows:
         return
     if file.payload.kind is Kind.VECTORS:
-        yield _vector_archive(file, source, reading)
+        yield _vector_archive(file, source, options)
         return
     elsewhere = file.groups_with_paths()
     if file.payload.kind is Kind.PATHS or elsewhere:
-        yield from manifest.listing(file.manifest(), source, reading)
+        yield from manifest.listing(file.manifest(), source, options)
     if file.payload.kind is Kind.IMAGES:
-        columns = Columns.find(entry.address, file.header, reading, needs_path=False)
+        columns = Columns.find(entry.address, file.header, options, needs_path=False)
         table = replace(_table(MEMBER, file, source, columns), lists_files=bool(elsewhere))
         embedded = [(n, first) for n, first in _groups(file.metadata) if not elsewhere.get(n)]
         if pieces := _pieces(_images, table, embedded):
@@ -159,10 +162,10 @@ def listing(entry: storage.Entry, source: str, reading: Reading) -> Iterator[Rec
             yield Archive(entry.address, table.location.stamp, pieces, count)
 
 
-def _vector_archive(file: _File, source: str, reading: Reading) -> Archive:
+def _vector_archive(file: _File, source: str, options: SourceOptions) -> Archive:
     address = file.entry.address
-    has_path = bool(reading.path_column or matches(file.header, PATH_NAMES, None))
-    columns = Columns.find(address, file.header, reading, needs_path=has_path)
+    has_path = bool(options.path_column or matches(file.header, PATH_NAMES, None))
+    columns = Columns.find(address, file.header, options, needs_path=has_path)
     dimension = _dimension(address, file.schema.field(file.payload.column))
     described = (file.schema.metadata or {}).get(FINGERPRINT_KEY)
     fingerprint = Fingerprint.from_json(described) if described else None
@@ -180,7 +183,7 @@ def _table(kind: str, file: _File, source: str, columns: Columns) -> _Table:
         kind,
         file.entry,
         source,
-        columns.reading,
+        columns.options,
         payload=None if is_first else file.payload.column,
     )
     location = Location(source, file.entry.address, stamp)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from raykb import images
 from raykb.errors import RaykbError, StorageError, UnusableError
+from raykb.io import images
 from raykb.sources.columns import (
     IMAGE_NAMES,
     is_side_picture,
@@ -17,7 +17,7 @@ from raykb.sources.columns import (
     path_matches,
     plain,
 )
-from raykb.sources.listing import Reading
+from raykb.sources.listing import SourceOptions
 from raykb.sources.paths import Finder
 
 _EMBEDDING = re.compile(r"(?!.*(text|txt|caption|title))(.*(embedding|embed|emb|vector|feature)s?)")
@@ -68,25 +68,25 @@ def by_position(schema: pa.Schema) -> Payload:
     return Payload(Kind.IMAGES, binary[0]) if binary else Payload(Kind.PATHS)
 
 
-def payload(address: str, parquet: pq.ParquetFile, reading: Reading) -> Payload:
+def payload(address: str, parquet: pq.ParquetFile, options: SourceOptions) -> Payload:
     schema = parquet.schema_arrow
     if (first := by_position(schema)).kind is Kind.VECTORS:
         return first
     binary = [field.name for field in schema if is_binary(field)]
     header = [field.name for field in schema if is_text(field)]
-    if named := matches(binary, [], reading.path_column):
+    if named := matches(binary, [], options.path_column):
         return Payload(Kind.IMAGES, named[0])
-    if binary and matches(header, [], reading.path_column):
+    if binary and matches(header, [], options.path_column):
         return Payload(Kind.PATHS)
-    path_columns = path_matches(header, reading.path_column)
+    path_columns = path_matches(header, options.path_column)
     has_paths = bool(path_columns)
     if column := _image_column(address, parquet, binary, has_paths):
         return Payload(Kind.IMAGES, column)
     embeddings = [
         f.name for f in schema if holds_numbers(f) and _EMBEDDING.fullmatch(plain(f.name))
     ]
-    if len(embeddings) == 1 and not (has_paths and reading.images):
-        if not has_paths or reading.vectors_only:
+    if len(embeddings) == 1 and not (has_paths and options.images):
+        if not has_paths or options.vectors_only:
             return Payload(Kind.VECTORS, embeddings[0])
         if not _finds_a_file(address, parquet, path_columns):
             return Payload(Kind.VECTORS, embeddings[0], lacks_files=True)

@@ -8,8 +8,8 @@ import urllib.parse
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from raykb import storage
 from raykb.errors import StorageError
+from raykb.io import storage
 from raykb.sources.walking import is_image, walk
 
 _Index = dict[str, list[storage.Entry]]

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from raykb import limits, storage
+from raykb import limits
+from raykb.io import storage
 from raykb.records import LAST, Piece, Record
 from raykb.sources.listing import Archive
 

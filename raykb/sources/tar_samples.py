@@ -10,14 +10,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from raykb import images, storage
+from raykb.io import images, storage
 from raykb.sources.columns import is_side_picture
 
 LABEL_SUFFIXES = (".cls", ".cls2", ".class", ".label")
 
 
 @dataclass
-class Sample:
+class TarSample:
     """Its files by field, such as `jpg` or `coarse.cls`. Each is a position in the tar."""
 
     pictures: dict[str, int] = field(default_factory=dict)
@@ -28,7 +28,7 @@ def is_picture(name: str) -> bool:
     return storage.suffix(name) in images.SUFFIXES
 
 
-def group(names: Sequence[str]) -> Iterator[Sample]:
+def group(names: Sequence[str]) -> Iterator[TarSample]:
     """The samples that have a picture. Their files may come in any order."""
     families: dict[tuple[str, str, int], dict[str, int]] = defaultdict(dict)
     seen: Counter[str] = Counter()
@@ -45,11 +45,11 @@ def _beginnings(name: str) -> list[str]:
     return [name[:end] for end in range(len(name) - 1, 0, -1) if name[end] == "."]
 
 
-def _split(family: dict[str, int]) -> Iterator[Sample]:
+def _split(family: dict[str, int]) -> Iterator[TarSample]:
     """The samples among files whose names agree up to the first dot."""
     keys = _keys(list(family))
     stems = {os.path.splitext(name)[0] for name in family if is_picture(name)}
-    samples: dict[str, Sample] = defaultdict(Sample)
+    samples: dict[str, TarSample] = defaultdict(TarSample)
     for name, position in family.items():
         key = next((each for each in _beginnings(name) if each in keys), None)
         stem, suffix = os.path.splitext(name)
@@ -62,7 +62,7 @@ def _split(family: dict[str, int]) -> Iterator[Sample]:
                 (stem.removeprefix(each) for each in _beginnings(stem) if each in stems), ""
             )
             if not is_side_picture(rest):
-                yield Sample({suffix[1:]: position})
+                yield TarSample({suffix[1:]: position})
     yield from (sample for sample in samples.values() if sample.pictures)
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 
-from raykb import images, storage
+from raykb.io import images, storage
 
 
 def is_image(file: storage.Entry) -> bool:

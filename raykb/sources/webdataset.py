@@ -10,13 +10,14 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple, cast
 
-from raykb import limits, storage
+from raykb import limits
 from raykb.errors import RaykbError
+from raykb.io import storage
 from raykb.records import MEMBER, Location, Record
 from raykb.sources import tar_samples
 from raykb.sources.columns import IMAGE_NAMES, Columns, is_side_picture, matches, parse_json
-from raykb.sources.listing import Archive, Reading, archive_stamp, checked_record
-from raykb.sources.tar_samples import LABEL_SUFFIXES, Sample, is_picture
+from raykb.sources.listing import Archive, SourceOptions, archive_stamp, checked_record
+from raykb.sources.tar_samples import LABEL_SUFFIXES, TarSample, is_picture
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
 _FIELD_SUFFIXES = (*LABEL_SUFFIXES, ".json", ".txt")
@@ -32,9 +33,9 @@ class _Member(NamedTuple):
     data: bytes  # Empty unless it was asked for.
 
 
-def archive(file: storage.Entry, source: str, reading: Reading) -> Archive:
-    stamp = archive_stamp(MEMBER, file, source, reading)
-    piece = functools.partial(_read, Location(source, file.address, stamp + _REVISION), reading)
+def archive(file: storage.Entry, source: str, options: SourceOptions) -> Archive:
+    stamp = archive_stamp(MEMBER, file, source, options)
+    piece = functools.partial(_read, Location(source, file.address, stamp + _REVISION), options)
     count = 1 + file.size // 50_000
     return Archive(file.address, stamp + _REVISION, [piece], count, earlier_stamp=stamp)
 
@@ -75,9 +76,9 @@ def _first_members(address: str) -> list[_Member]:
         return list(itertools.islice(members, _FIRST_MEMBERS))
 
 
-def _read(shard: Location, reading: Reading) -> Iterator[Record]:
+def _read(shard: Location, options: SourceOptions) -> Iterator[Record]:
     # A label may come long after its picture. So one pass takes the labels, and one the pictures.
-    locations = _locations(shard, reading)
+    locations = _locations(shard, options)
     for position, member in enumerate(_members(shard.uri, lambda at, _: at in locations)):
         if not (location := locations.get(position)):
             continue
@@ -88,25 +89,25 @@ def _read(shard: Location, reading: Reading) -> Iterator[Record]:
         yield record
 
 
-def _locations(shard: Location, reading: Reading) -> dict[int, Location]:
+def _locations(shard: Location, options: SourceOptions) -> dict[int, Location]:
     """For each sample, the position of its picture in the tar, and what is said of it."""
 
     def gives_fields(_: int, name: str) -> bool:
-        named = reading.label_column and name.lower().endswith("." + reading.label_column.lower())
+        named = options.label_column and name.lower().endswith("." + options.label_column.lower())
         return not is_picture(name) and bool(named or name.lower().endswith(_FIELD_SUFFIXES))
 
     members = list(_members(shard.uri, gives_fields))
     samples = list(tar_samples.group([member.name for member in members]))
     # The option may be meant for another source of the same command.
-    wanted = reading.path_column
+    wanted = options.path_column
     if wanted and not any(_named(list(sample.pictures), wanted) for sample in samples):
         wanted = None
     locations = {}
     for sample in samples:
         place = f"{shard.uri}, {members[min(sample.pictures.values())].name}"
         position = sample.pictures[_picture_field(place, list(sample.pictures), wanted)]
-        fields = _fields(place, sample, members, reading)
-        columns = Columns.find(place, list(fields), reading, needs_path=False)
+        fields = _fields(place, sample, members, options)
+        columns = Columns.find(place, list(fields), options, needs_path=False)
         locations[position] = shard._replace(
             uri=f"{shard.uri}#{members[position].name}",
             label=columns.label_of(fields, "its label file"),
@@ -144,14 +145,14 @@ def _picture_field(place: str, fields: list[str], wanted: str | None) -> str:
 
 
 def _fields(
-    place: str, sample: Sample, members: Sequence[_Member], reading: Reading
+    place: str, sample: TarSample, members: Sequence[_Member], options: SourceOptions
 ) -> dict[str, Any]:
     """The sample as a row of a table: what its .json holds, and its label file as `label`."""
     files = {field.lower(): members[position].data for field, position in sample.others.items()}
     labels = [field for field in files if f".{field}".endswith(LABEL_SUFFIXES)]
     # A plain .cls comes before fields such as coarse.cls.
     labels = [s[1:] for s in LABEL_SUFFIXES if s[1:] in files][-1:] or labels
-    chosen = reading.label_column
+    chosen = options.label_column
     try:
         fields = _json_fields(files)
         if len(labels) == 1:
@@ -161,11 +162,11 @@ def _fields(
                 fields[chosen] = files[field].decode("utf-8-sig")
     except (ValueError, TypeError):
         raise RaykbError(f"{place}: its .cls or .json file can't be read.") from None
-    if reading.reads_labels and len(labels) > 1 and not chosen:
+    if options.reads_labels and len(labels) > 1 and not chosen:
         raise RaykbError(
             f"{place}: it has several labels: {', '.join(labels)}. Name one with --label-column."
         )
-    if reading.reads_labels and not fields:
+    if options.reads_labels and not fields:
         raise RaykbError(
             f"{place}: no .cls or .json file beside it gives a label. "
             "Unpack a tar of class folders, or give --label."

@@ -13,7 +13,7 @@ from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 
 from raykb.search.bursts import Burst, Bursts, distances
-from raykb.search.corpus import Corpus, Probe
+from raykb.shards.sharded_bank import Probe, ShardedBank
 
 _PROBES, _ROUNDS = 4096, 4
 _MANY_REPEATS = 0.05  # Of the probes.
@@ -35,11 +35,11 @@ _LONGEST_LINK = _Limit(distance=0.05, share=0.3)
 _VERY_SHORT, _SHORT = _Limit(distance=0.012, share=0.1), _Limit(distance=0.02, share=0.15)
 
 
-def find_bursts(corpus: Corpus) -> Bursts:
+def find_bursts(sharded: ShardedBank) -> Bursts:
     """While the probes are largely repeats, it looks again among the samples that remain."""
     bursts = Bursts()
     for _ in range(_ROUNDS):
-        probes = corpus.distinct(bursts).probes(_PROBES)
+        probes = sharded.distinct(bursts).probes(_PROBES)
         known = {burst.representative for burst in bursts.each}
         found = list(_bursts_among(probes, known))
         are_many = sum(size - 1 for _, size in found) > _MANY_REPEATS * len(probes)

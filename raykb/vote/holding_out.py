@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from raykb.search.bursts import ALONE, Bursts
-from raykb.search.corpus import Corpus
 from raykb.search.moments import Moments
 from raykb.search.neighbors import Neighbors
+from raykb.shards.sharded_bank import ShardedBank
 from raykb.vote.space import Space
 from raykb.vote.thinning import Nearby
 
@@ -64,7 +64,7 @@ class _Searched(NamedTuple):
 
 @dataclass(frozen=True)
 class HoldingOut:
-    corpus: Corpus
+    sharded: ShardedBank
     bursts: Bursts
     moments: Moments  # With each burst as one sample.
     spread: float
@@ -141,7 +141,7 @@ class HoldingOut:
         alone = gone[bursts == ALONE]
         rows, first = np.unique(alone.rows, return_index=True)
         vectors, labels = self.bursts.representatives(np.unique(bursts[bursts != ALONE]).tolist())
-        vectors += list(self.corpus.vectors(rows))
+        vectors += list(self.sharded.vectors(rows))
         labels += alone.labels[first].tolist()
         if 0 < len(labels) < self.moments.counts.total():
             return Space.of(self.moments - Moments.of(np.array(vectors), labels))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from raykb.search.bursts import ALONE, Bursts
-from raykb.search.corpus import Corpus
 from raykb.search.neighbors import Neighbors, merge
+from raykb.shards.sharded_bank import ShardedBank
 
 _FRAMES = 2  # Of one burst, the most that vote.
 _CROWDED = 0.25  # The share of the neighbors that may be dropped without a second search.
@@ -30,23 +30,25 @@ class Nearby:
         return Counter(self.neighbors.labels[is_counted])
 
 
-def with_bursts(corpus: Corpus, bursts: Bursts, found: Neighbors) -> list[Nearby]:
-    numbers = corpus.distinct(bursts).burst_numbers(found.rows)
+def with_bursts(sharded: ShardedBank, bursts: Bursts, found: Neighbors) -> list[Nearby]:
+    numbers = sharded.distinct(bursts).burst_numbers(found.rows)
     return [Nearby(found[query], numbers[query]) for query in range(len(found))]
 
 
-def thinned(corpus: Corpus, bursts: Bursts, queries: np.ndarray, found: Neighbors) -> list[Nearby]:
+def thinned(
+    sharded: ShardedBank, bursts: Bursts, queries: np.ndarray, found: Neighbors
+) -> list[Nearby]:
     """`found` with only the nearest frames of each burst, and farther samples in their place."""
-    nearby = with_bursts(corpus, bursts, found)
+    nearby = with_bursts(sharded, bursts, found)
     if not bursts:
         return nearby
     k = found.rows.shape[1]
     nearby = list(map(_nearest_frames, nearby))
     crowded = [n for n, each in enumerate(nearby) if len(each.bursts) < (1 - _CROWDED) * k]
     if crowded:
-        farther = corpus.distinct(bursts).search(queries[crowded], k)
+        farther = sharded.distinct(bursts).search(queries[crowded], k)
         pooled = merge([found[crowded], farther], 2 * k)
-        for number, each in zip(crowded, with_bursts(corpus, bursts, pooled), strict=True):
+        for number, each in zip(crowded, with_bursts(sharded, bursts, pooled), strict=True):
             firsts = np.sort(np.unique(each.neighbors.rows, return_index=True)[1])
             nearby[number] = _nearest_frames(each[firsts])
     return nearby

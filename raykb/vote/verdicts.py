@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from raykb import vectors
-from raykb.search.corpus import Corpus
 from raykb.search.neighbors import Neighbors
+from raykb.shards.sharded_bank import ShardedBank
 from raykb.vote import ridge
-from raykb.vote.ballot import MAJORITY, RIDGE, Ballot
+from raykb.vote.options import MAJORITY, RIDGE, VoteOptions
 from raykb.vote.space import Space
 from raykb.vote.zero_shot import Classes
 
@@ -41,25 +41,25 @@ def best_five(labels: Sequence[str], weights: np.ndarray) -> dict[str, float]:
 def decide(
     queries: np.ndarray,
     found: Sequence[Neighbors],
-    ballot: Ballot,
-    corpus: Corpus,
+    options: VoteOptions,
+    sharded: ShardedBank,
     space: Space,
     classes: Classes | None,
 ) -> list[Verdict]:
     """`found` has at least one neighbor for each query."""
     units = vectors.unit(queries).astype(np.float32)
-    found = [each[: ballot.k] for each in found]
-    if ballot.vote == RIDGE:
-        kernel = ridge.DOUBTING if ballot.auditing else ridge.TRUSTING
-        step = max(1, _ROWS_AT_ONCE // ballot.k)
+    found = [each[: options.k] for each in found]
+    if options.vote == RIDGE:
+        kernel = ridge.DOUBTING if options.auditing else ridge.TRUSTING
+        step = max(1, _ROWS_AT_ONCE // options.k)
         parts = (slice(start, start + step) for start in range(0, len(found), step))
         weights = [
             each
             for part in parts
-            for each in _ridge(units[part], found[part], corpus, space, kernel)
+            for each in _ridge(units[part], found[part], sharded, space, kernel)
         ]
     else:
-        weights = [np.full(len(each), (ballot.vote == MAJORITY) / len(each)) for each in found]
+        weights = [np.full(len(each), (options.vote == MAJORITY) / len(each)) for each in found]
     if classes:
         scores = [best_five(classes.labels, cosines) for cosines in units @ classes.vectors.T]
     else:
@@ -70,12 +70,12 @@ def decide(
 def _ridge(
     queries: np.ndarray,
     found: Sequence[Neighbors],
-    corpus: Corpus,
+    sharded: ShardedBank,
     space: Space,
     kernel: ridge.Kernel,
 ) -> list[np.ndarray]:
     rows = np.unique(np.concatenate([each.rows for each in found]))
-    mapped = space.map(corpus.vectors(rows))
+    mapped = space.map(sharded.vectors(rows))
     return [
         ridge.weights(query, mapped[rows.searchsorted(each.rows)], kernel)
         * [space.factors.get(label, 1.0) for label in each.labels]

@@ -11,18 +11,18 @@ from pathlib import Path
 
 import numpy as np
 
-from raykb import cache
+from raykb.io import cache
 from raykb.records import Location
 from raykb.search.bursts import Bursts
-from raykb.search.corpus import Corpus
 from raykb.search.moments import Moments
 from raykb.search.neighbors import Neighbors
+from raykb.shards.sharded_bank import ShardedBank
 from raykb.vote import thinning
 from raykb.vote.answer import Answer, Neighbor
-from raykb.vote.ballot import RIDGE, Ballot
 from raykb.vote.calibration import LEAST_SAMPLES, Calibration
 from raykb.vote.finding_bursts import STRAYS, find_bursts
 from raykb.vote.holding_out import Copies, HoldingOut, are_surely_copies
+from raykb.vote.options import RIDGE, VoteOptions
 from raykb.vote.space import Space
 from raykb.vote.thinning import Nearby
 from raykb.vote.verdicts import Verdict, decide
@@ -34,43 +34,43 @@ _PROBES_NEIGHBORS = 400_000  # In all, so that a large k takes no more memory th
 
 @dataclass(frozen=True)
 class Voter:
-    corpus: Corpus
+    sharded: ShardedBank
     bursts: Bursts
     moments: Moments  # With each burst as one sample.
     space: Space
-    ballot: Ballot
+    options: VoteOptions
     classes: Classes | None = None  # For a zero-shot vote.
     calibration: Calibration | None = None
 
     @classmethod
-    def of(cls, corpus: Corpus, ballot: Ballot) -> "Voter":
-        return cls._with_bursts(corpus, find_bursts(corpus), ballot)
+    def of(cls, sharded: ShardedBank, options: VoteOptions) -> "Voter":
+        return cls._with_bursts(sharded, find_bursts(sharded), options)
 
     def for_audit(self) -> "Voter":
         """Where a burst is nearly all of its class, only its frames can speak for one another."""
-        ballot, sizes = dataclasses.replace(Ballot.of(), auditing=True), self.moments.counts
+        options, sizes = dataclasses.replace(VoteOptions.of(), auditing=True), self.moments.counts
         bursts = Bursts(tuple(each for each in self.bursts.each if sizes[each.label] > 1 + STRAYS))
         if bursts == self.bursts:
-            return Voter(self.corpus, bursts, self.moments, self.space, ballot)
-        return self._with_bursts(self.corpus, bursts, ballot)
+            return Voter(self.sharded, bursts, self.moments, self.space, options)
+        return self._with_bursts(self.sharded, bursts, options)
 
     @classmethod
-    def _with_bursts(cls, corpus: Corpus, bursts: Bursts, ballot: Ballot) -> "Voter":
-        moments = corpus.distinct(bursts).moments()
-        return cls(corpus, bursts, moments, Space.of(moments), ballot)
+    def _with_bursts(cls, sharded: ShardedBank, bursts: Bursts, options: VoteOptions) -> "Voter":
+        moments = sharded.distinct(bursts).moments()
+        return cls(sharded, bursts, moments, Space.of(moments), options)
 
     def verdicts(self, queries: np.ndarray, found: Neighbors | None = None) -> list[Verdict]:
         """`found` may bring the result of a search for at least k."""
-        voting = [each.neighbors for each in self._nearby(queries, self.ballot.k, found)]
-        return decide(queries, voting, self.ballot, self.corpus, self.space, self.classes)
+        voting = [each.neighbors for each in self._nearby(queries, self.options.k, found)]
+        return decide(queries, voting, self.options, self.sharded, self.space, self.classes)
 
     def _nearby(self, queries: np.ndarray, k: int, found: Neighbors | None = None) -> list[Nearby]:
-        found = self.corpus.search(queries, k) if found is None else found[:, :k]
-        all_can_vote = found.rows.shape[1] < self.ballot.k
-        if self.ballot.vote == RIDGE and not all_can_vote:
-            return thinning.thinned(self.corpus, self.bursts, queries, found)
+        found = self.sharded.search(queries, k) if found is None else found[:, :k]
+        all_can_vote = found.rows.shape[1] < self.options.k
+        if self.options.vote == RIDGE and not all_can_vote:
+            return thinning.thinned(self.sharded, self.bursts, queries, found)
         # Nothing is crowded out, or it is the paper's vote, which takes neighbors as they come.
-        return thinning.with_bursts(self.corpus, self.bursts, found)
+        return thinning.with_bursts(self.sharded, self.bursts, found)
 
     def verdicts_on_samples(
         self,
@@ -81,18 +81,18 @@ class Voter:
     ) -> dict[int, tuple[Verdict, Copies]]:
         """By number, each sample's verdict from the others, and its copies."""
         holding = HoldingOut(
-            self.corpus,
+            self.sharded,
             self.bursts,
             self.moments,
             self.space.spread,
             search=self._nearby,
             group_by=group_by,
-            spares_classes=self.ballot.auditing,
+            spares_classes=self.options.auditing,
         )
         decided: dict[int, tuple[Verdict, Copies]] = {}
-        for fold in holding.folds(ids, queries, self.ballot.k, metas):
+        for fold in holding.folds(ids, queries, self.options.k, metas):
             own = queries[fold.numbers]
-            verdicts = decide(own, fold.found, self.ballot, self.corpus, fold.space, self.classes)
+            verdicts = decide(own, fold.found, self.options, self.sharded, fold.space, self.classes)
             decided.update(zip(fold.numbers, zip(verdicts, fold.copies, strict=True), strict=True))
         return decided
 
@@ -118,8 +118,8 @@ class Voter:
         return dataclasses.replace(self, calibration=calibration)
 
     def _calibrate(self) -> Calibration | None:
-        count = min(PROBES, _PROBES_NEIGHBORS // self.ballot.k)
-        probes = self.corpus.distinct(self.bursts).probes(count)
+        count = min(PROBES, _PROBES_NEIGHBORS // self.options.k)
+        probes = self.sharded.distinct(self.bursts).probes(count)
         ids, labels, _, _, vectors = zip(*probes, strict=True)
         decided = self.verdicts_on_samples(ids, np.stack(vectors))
         # A class's only picture says nothing of how a second one would fare.
@@ -132,11 +132,11 @@ class Voter:
         parts = (
             self.moments.digest(),
             self.bursts.digest,
-            self.ballot.vote,
-            self.ballot.k,
+            self.options.vote,
+            self.options.k,
             texts,
             _recipe(),
-            self.corpus.effort,
+            self.sharded.params,
         )
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
@@ -149,7 +149,7 @@ class Voter:
                 verdict.label,
                 confidence,
                 unknown,
-                self.corpus.scope.version,
+                self.sharded.scope.version,
                 self._evidence(verdict),
                 verdict.scores,
             )
@@ -172,7 +172,7 @@ class Voter:
 
     def weightiest(self, verdict: Verdict) -> np.ndarray:
         """The numbers of the neighbors that an answer lists, nearest first."""
-        return np.sort(np.argsort(-verdict.weights, kind="stable")[: self.ballot.evidence])
+        return np.sort(np.argsort(-verdict.weights, kind="stable")[: self.options.evidence])
 
     def _evidence(self, verdict: Verdict) -> list[Neighbor]:
         found = verdict.neighbors[numbers := self.weightiest(verdict)]

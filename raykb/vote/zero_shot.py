@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raykb import storage, vectors
+from raykb import vectors
 from raykb.errors import RaykbError
+from raykb.io import storage
 from raykb.records import clean_label
 
 PROMPT = "a photo of a {}."

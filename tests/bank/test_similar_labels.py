@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.bank.test_repeating_add import run
+from tests.ingest.test_repeating_add import run
 from tests.makers import random_vectors, vector_bank, vector_file
 
 ALIKE = [

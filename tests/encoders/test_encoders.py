@@ -10,9 +10,10 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 import raykb
-from raykb import RaykbError, encoders, ids, images
+from raykb import RaykbError, encoders, ids
 from raykb.encoders import models
 from raykb.encoders.torch_runtime import TorchEncoder
+from raykb.io import images
 from tests.makers import picture, put, random_vectors, stored_vectors, vector_file
 from tests.processes import run
 

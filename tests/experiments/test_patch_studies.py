@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from raykb.execution.engines import Engines
 from raykb.experiments import patch_studies
 from raykb.patches.recipe import Recipe
-from raykb.pipelines.engine import Engines
 from raykb.progress import silent
 from tests.makers import class_folders
 

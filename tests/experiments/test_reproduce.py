@@ -12,8 +12,9 @@ import pytest
 from PIL import Image, ImageOps
 
 import raykb
-from raykb import encoders, ids, images
+from raykb import encoders, ids
 from raykb.experiments import layouts
+from raykb.io import images
 from tests.makers import picture, put, stored_vectors
 
 SCRIPT = str(Path(__file__).parents[2] / "jobs/reproduce.py")

@@ -16,7 +16,7 @@ from raykb.patches.model import Model
 from raykb.patches.recipe import Recipe
 from raykb.patches.training import Training
 from raykb.search.blocks import Block, Matrix, device_for
-from raykb.search.contents import Contents
+from raykb.shards.data import ShardData
 from raykb.vectors import for_storage
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -33,7 +33,7 @@ def contents(vectors, devices):
         )
         block = Block(Matrix.of(vectors[rows], device), np.arange(len(rows)), samples)
         blocks.append(block.where(rows % 7 > 0))
-    return Contents(blocks, vectors.shape[1])
+    return ShardData(blocks, vectors.shape[1])
 
 
 @pytest.mark.parametrize(("count", "k", "spread"), [(1, 10, 1), (300, 200, 1), (40, 10, 0.001)])
@@ -58,7 +58,7 @@ def test_vectors_go_to_the_gpu_while_it_has_room():
 def test_half_precision_agrees_with_float32_in_any_batch(precision):
     torch.manual_seed(0)
     tower = timm.create_model("vit_tiny_patch16_224", num_classes=0, img_size=64, depth=3)
-    model = models.Model(tower, (0.5,) * 3, (0.25,) * 3).eval().requires_grad_(False)
+    model = models.ImageModel(tower, (0.5,) * 3, (0.25,) * 3).eval().requires_grad_(False)
     pixels = np.random.default_rng(0).integers(0, 256, (150, 64, 64, 3), np.uint8)
     expected = encoder_for(model, "float", "cpu")(pixels)
     encode = encoder_for(model, precision, "cuda")

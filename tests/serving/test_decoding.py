@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from raykb import encoders, limits
-from raykb.pipelines.stages import Decoder
+from raykb.encoders.embedding import Decoder
 from raykb.records import Location, Record
 from raykb.serving.decoding import DecodingProcess
 from tests.makers import picture

@@ -9,10 +9,10 @@ import pytest
 
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import UnavailableError
-from raykb.pipelines.local import LocalEngine
+from raykb.execution.local import LocalEngine
 from raykb.serving.follower import View
 from raykb.serving.voters import Voters
-from raykb.vote.ballot import Ballot
+from raykb.vote.options import VoteOptions
 from raykb.vote.voter import Voter
 from tests.makers import clusters, vector_bank
 
@@ -23,15 +23,15 @@ SLOW_K = 500  # From this k on, a calibration lasts until the test lets it end.
 def served(tmp_path, monkeypatch):
     """A follower that stays at one version, and the k of every calibration made for it."""
     bank = Snapshot.open(vector_bank(tmp_path, *clusters(12)).address)
-    voter = Voter.of(LocalEngine().corpus(bank, None), Ballot.of())
+    voter = Voter.of(LocalEngine().sharded(bank, None), VoteOptions.of())
     view = View(bank, None, [], voter.moments.counts, voter)
     served = SimpleNamespace(view=view, made=[], may_end=threading.Event())
     served.lease = lambda: contextlib.nullcontext(view)
     calibrated = Voter.calibrated
 
     def watched(voter):
-        served.made.append(voter.ballot.k)
-        if voter.ballot.k >= SLOW_K:
+        served.made.append(voter.options.k)
+        if voter.options.k >= SLOW_K:
             served.may_end.wait()
         return calibrated(voter)
 
@@ -43,10 +43,10 @@ def test_trying_many_ks_costs_the_other_clients_no_calibration(served):
     async def scenario():
         voters = Voters(served)
         for k in (None, 5, *range(10, 22), None, 5):
-            assert (await voters.get(served.view, Ballot.of(k=k))).calibration
+            assert (await voters.get(served.view, VoteOptions.of(k=k))).calibration
 
     asyncio.run(scenario())
-    assert sorted(served.made) == [5, *range(10, 22), Ballot.of().k]
+    assert sorted(served.made) == [5, *range(10, 22), VoteOptions.of().k]
 
 
 def test_new_ks_wait_in_a_short_line_that_holds_up_no_other_vote(served):
@@ -54,7 +54,7 @@ def test_new_ks_wait_in_a_short_line_that_holds_up_no_other_vote(served):
         voters = Voters(served)
 
         def ask(k):
-            return asyncio.ensure_future(voters.get(served.view, Ballot.of(k=k)))
+            return asyncio.ensure_future(voters.get(served.view, VoteOptions.of(k=k)))
 
         line = [ask(SLOW_K) for _ in range(32)]
         try:

@@ -7,7 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import raykb
-from raykb import RaykbError, storage
+from raykb import RaykbError
+from raykb.io import storage
 from tests.makers import (
     counts,
     hugging_face_file,

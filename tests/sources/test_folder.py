@@ -12,7 +12,7 @@ def labels(root, *files, **options):
     for file in files:
         put(root / file, b"x")
     [entry] = sources.locate([root])
-    records = sources.listing(entry, sources.Reading(command="raykb add shop", **options))
+    records = sources.listing(entry, sources.SourceOptions(command="raykb add shop", **options))
     return {Path(record.location.uri).name: record.location.label for record in records}
 
 
@@ -73,7 +73,7 @@ def test_files_that_are_passed_over_are_counted_by_suffix(tmp_path):
         put(tmp_path / name, b"x")
     passed_over = Counter()
     [entry] = sources.locate([tmp_path])
-    assert len(list(sources.listing(entry, sources.Reading(), passed_over))) == 1
+    assert len(list(sources.listing(entry, sources.SourceOptions(), passed_over))) == 1
     assert passed_over == {".dcm": 2, "": 1}
 
 

@@ -22,7 +22,7 @@ def read(tmp_path):
         [entry] = sources.locate([file])
         return [
             record.error or (Path(where.uri).name, where.label, *json.loads(where.meta).values())
-            for record in sources.listing(entry, sources.Reading(**options))
+            for record in sources.listing(entry, sources.SourceOptions(**options))
             for where in [record.location]
         ]
 

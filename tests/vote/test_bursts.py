@@ -5,8 +5,8 @@ import pytest
 
 from raykb import RaykbError
 from raykb.bank.snapshot import Snapshot
-from raykb.pipelines.local import LocalEngine
-from raykb.search.corpus import Corpus
+from raykb.execution.local import LocalEngine
+from raykb.shards.sharded_bank import ShardedBank
 from raykb.vote.finding_bursts import find_bursts
 from tests.makers import clusters, random_vectors, vector_bank, vector_file
 
@@ -32,7 +32,7 @@ def bank_of(folder, *parts):
 
 
 def bursts_of(bank, shards=1):
-    return find_bursts(LocalEngine().corpus(Snapshot.open(bank.address), shards))
+    return find_bursts(LocalEngine().sharded(Snapshot.open(bank.address), shards))
 
 
 @pytest.fixture(scope="module")
@@ -61,16 +61,16 @@ def test_identical_vectors_count_once_and_need_no_deep_search(
 ):
     identical = np.repeat(SCENES[0][:1], 10_000, axis=0), SCENES[1][:1] * 10_000
     many = bank_of(tmp_path, PHOTOS, SCENES, identical)
-    asked, search = [], Corpus.search
+    asked, search = [], ShardedBank.search
 
-    def counting(corpus, vectors, k):
+    def counting(sharded, vectors, k):
         asked.append(len(vectors) * k)
         assert sum(asked) < 500_000  # Neighbors in all.
-        return search(corpus, vectors, k)
+        return search(sharded, vectors, k)
 
     with monkeypatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path))  # So that it calibrates.
-        patch.setattr(Corpus, "search", counting)
+        patch.setattr(ShardedBank, "search", counting)
         assert many.classify(SCENES[0][:1])[0].label == SCENES[1][0]
     assert many.eval(queries).accuracy == pytest.approx(without_clips.accuracy, abs=0.01)
 

@@ -14,7 +14,7 @@ from raykb.errors import NotFoundError, RaykbError, StorageError, UnavailableErr
 from raykb.serving import bodies
 from raykb.serving.answer_log import AnswerLog
 from raykb.serving.editing import Editing
-from raykb.serving.follower import Follower
+from raykb.serving.follower import VersionWatcher
 from raykb.serving.gate import Gate, refusal
 from raykb.serving.load import Load
 from raykb.serving.metrics import Metrics
@@ -28,7 +28,9 @@ _PAGE_HEADERS = {
 }
 
 
-def build(follower: Follower, tokens: Tokens, metrics: Metrics, log: AnswerLog | None) -> FastAPI:
+def build(
+    follower: VersionWatcher, tokens: Tokens, metrics: Metrics, log: AnswerLog | None
+) -> FastAPI:
     app = FastAPIOffline(
         title="raykb",
         version="1",

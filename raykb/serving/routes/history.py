@@ -8,12 +8,12 @@ from pydantic import Field
 
 from raykb import limits
 from raykb.bank import versions
-from raykb.bank.editor import Edited, Editor
-from raykb.bank.purge import Purged, purge
-from raykb.bank.selection import Selection
+from raykb.bank.purge import PurgeResult, purge
 from raykb.bank.snapshot import Snapshot
+from raykb.edits.editor import Editor, EditResult
+from raykb.edits.selection import Selection
 from raykb.serving.editing import Editing
-from raykb.serving.follower import Follower
+from raykb.serving.follower import VersionWatcher
 from raykb.serving.routes.samples import checked_id
 from raykb.serving.strict import StrictModel, StrictRoute
 
@@ -35,7 +35,7 @@ class Purging(StrictModel):
     )
 
 
-def build(follower: Follower, editing: Editing) -> APIRouter:
+def build(follower: VersionWatcher, editing: Editing) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["history"], route_class=StrictRoute)
     purging, tagging = asyncio.Lock(), asyncio.Lock()  # Several at once would only race.
 
@@ -52,10 +52,10 @@ def build(follower: Follower, editing: Editing) -> APIRouter:
     @routes.post("/history/{version}/restore")
     async def restore(
         version: str, response: Response, body: Restoring | None = None, dry_run: bool = False
-    ) -> Edited:
+    ) -> EditResult:
         """Makes an old version current, or puts some samples back as they were in it."""
 
-        def edit(editor: Editor) -> Edited:
+        def edit(editor: Editor) -> EditResult:
             if body and body.ids:
                 chosen = Selection.of(map(checked_id, body.ids), None, None)
                 return editor.restore(chosen, find(version), dry_run)
@@ -72,7 +72,7 @@ def build(follower: Follower, editing: Editing) -> APIRouter:
         return {"tag": name, "version": body.version}
 
     @routes.post("/purge")
-    async def erase(body: Purging, dry_run: bool = False) -> Purged:
+    async def erase(body: Purging, dry_run: bool = False) -> PurgeResult:
         """Erases removed samples and old versions for good."""
         editing.check_open()
         async with purging:

@@ -12,14 +12,14 @@ from raykb import limits
 from raykb.errors import RaykbError
 from raykb.serving import answering, bodies
 from raykb.serving.answer_log import AnswerLog
-from raykb.serving.answering import Answering, Reply
-from raykb.serving.follower import Follower
+from raykb.serving.answering import QueryBatcher, Reply
+from raykb.serving.follower import VersionWatcher
 from raykb.serving.gate import MAY_EDIT, is_form
 from raykb.serving.load import Load
 from raykb.serving.metrics import Metrics
 from raykb.serving.strict import StrictRoute
 from raykb.vote.answer import Answer, Failure
-from raykb.vote.ballot import Ballot
+from raykb.vote.options import VoteOptions
 
 _Exact = Annotated[bool | None, Query(description="Ignore the bank's index.")]
 _USUAL_SEARCH_K = 10
@@ -32,9 +32,11 @@ class Predictions:
     predictions: list[Answer | Failure]
 
 
-def build(follower: Follower, load: Load, metrics: Metrics, log: AnswerLog | None) -> APIRouter:
+def build(
+    follower: VersionWatcher, load: Load, metrics: Metrics, log: AnswerLog | None
+) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["queries"], route_class=StrictRoute)
-    asker = Answering(follower, load, metrics)
+    asker = QueryBatcher(follower, load, metrics)
 
     async def respond(asked: answering.Request, opening: str, items: Iterable[Any]) -> Response:
         """A JSON object that ends in a list. Item by item, it needs far less memory than whole."""
@@ -61,13 +63,13 @@ def build(follower: Follower, load: Load, metrics: Metrics, log: AnswerLog | Non
             body = await bodies.vector_queries(request, follower.view.bank.fingerprint.dimension)
             records = body.records
             k, exact = bodies.agreed("k", k, body.k), bodies.agreed("exact", exact, body.exact)
-        ballot = Ballot.of(vote, k, evidence)
-        asked = answering.Request(records, ballot.k, ballot, exact=bool(exact))
+        vote_options = VoteOptions.of(vote, k, evidence)
+        asked = answering.Request(records, vote_options.k, vote_options, exact=bool(exact))
         async with asker.reply_to(asked) as reply:
             if all(record.error for record in reply.records):
                 raise RaykbError(f"{reply.records[0].location.uri}: {reply.records[0].error}")
             if log:
-                await log.keep(reply.records, reply.answers, ballot)
+                await log.keep(reply.records, reply.answers, vote_options)
             return await respond(asked, '{"predictions":', (a.to_dict() for a in reply.answers))
 
     @routes.post("/search", response_model=bodies.Matches, openapi_extra=bodies.SEARCH)
@@ -85,7 +87,7 @@ def build(follower: Follower, load: Load, metrics: Metrics, log: AnswerLog | Non
     async def bank(request: Request) -> dict[str, Any]:
         """The version that is served, its labels and encoder, and what each shard holds."""
         return follower.info() | {
-            "calibrated_at": asker.voters.version_of(follower.view, Ballot.of()),
+            "calibrated_at": asker.voters.version_of(follower.view, VoteOptions.of()),
             "editable": request.scope[MAY_EDIT] and follower.settings.at is None,
         }
 

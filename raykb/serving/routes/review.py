@@ -6,12 +6,12 @@ from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from raykb import limits
-from raykb.bank.editor import Edited
-from raykb.bank.review import ACCEPT, Decision
+from raykb.edits.editor import EditResult
+from raykb.edits.review import ACCEPT, Decision
 from raykb.records import checked_label
 from raykb.serving.auditing import Auditing
 from raykb.serving.editing import Editing
-from raykb.serving.follower import Follower
+from raykb.serving.follower import VersionWatcher
 from raykb.serving.routes.samples import checked_id
 from raykb.serving.strict import StrictModel, StrictRoute
 
@@ -33,7 +33,7 @@ class Choices(StrictModel):
     decisions: list[Choice] = Field(max_length=limits.PAGE, fail_fast=True)
 
 
-def build(follower: Follower, editing: Editing) -> APIRouter:
+def build(follower: VersionWatcher, editing: Editing) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["review"], route_class=StrictRoute)
     auditing = Auditing(follower, editing.index)
 
@@ -57,7 +57,7 @@ def build(follower: Follower, editing: Editing) -> APIRouter:
         return progress | {"flagged": len(findings), "findings": findings[:limit]}
 
     @routes.post("/review")
-    async def decide(body: Choices, response: Response, dry_run: bool = False) -> Edited:
+    async def decide(body: Choices, response: Response, dry_run: bool = False) -> EditResult:
         """Applies decisions as one version."""
         decisions = [choice.checked() for choice in body.decisions]
         return await editing.do(lambda editor: editor.review(decisions, dry_run), response)

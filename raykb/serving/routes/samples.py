@@ -9,16 +9,16 @@ from fastapi import APIRouter, Query, Request, Response
 
 from raykb import ids, limits, vectors
 from raykb.bank import schema
-from raykb.bank.editor import Edited
-from raykb.bank.selection import Selection
 from raykb.bank.snapshot import Snapshot
+from raykb.edits.editor import EditResult
+from raykb.edits.selection import Selection
 from raykb.errors import NotFoundError, RaykbError
 from raykb.pipelines import compatibility
 from raykb.pipelines.answering import Classifier
 from raykb.records import Location, Record, checked_label, clean_label
 from raykb.serving import bodies
 from raykb.serving.editing import Editing
-from raykb.serving.follower import Follower
+from raykb.serving.follower import VersionWatcher
 from raykb.serving.load import Load, time_limit
 from raykb.serving.strict import StrictModel, StrictRoute
 
@@ -34,7 +34,7 @@ def checked_id(text: str) -> str:
     return text
 
 
-def build(follower: Follower, editing: Editing, load: Load) -> APIRouter:
+def build(follower: VersionWatcher, editing: Editing, load: Load) -> APIRouter:
     routes = APIRouter(prefix="/v1/samples", tags=["samples"], route_class=StrictRoute)
 
     async def stored(id_: str, columns: Sequence[str] = ()) -> tuple[schema.Sample, Any]:
@@ -55,8 +55,8 @@ def build(follower: Follower, editing: Editing, load: Load) -> APIRouter:
         """The samples of the bank or of one class, in the order of their ids."""
         label = None if label is None else clean_label(label)
         with follower.lease() as view:
-            corpus = view.fleet.corpus(view.bank.version)
-            found = await asyncio.to_thread(corpus.probes, limit + 1, after, label)
+            sharded = view.fleet.sharded(view.bank.version)
+            found = await asyncio.to_thread(sharded.probes, limit + 1, after, label)
         return {
             "version": view.bank.version,
             "total": view.labels.total() if label is None else view.labels[label],
@@ -87,7 +87,7 @@ def build(follower: Follower, editing: Editing, load: Load) -> APIRouter:
     @routes.patch("")
     async def rename(
         label: str, to: Relabelling, response: Response, dry_run: bool = False
-    ) -> Edited:
+    ) -> EditResult:
         """Renames a class, or merges it into another."""
         chosen = Selection.of((), label, None)
         return await editing.do(lambda e: e.relabel(chosen, to.label, dry_run), response)
@@ -127,13 +127,13 @@ def build(follower: Follower, editing: Editing, load: Load) -> APIRouter:
     @routes.patch("/{id}")
     async def relabel(
         id: str, to: Relabelling, response: Response, dry_run: bool = False
-    ) -> Edited:
+    ) -> EditResult:
         """Gives a sample another label."""
         chosen = Selection((checked_id(id),))
         return await editing.do(lambda e: e.relabel(chosen, to.label, dry_run), response)
 
     @routes.delete("/{id}")
-    async def remove(id: str, response: Response, dry_run: bool = False) -> Edited:
+    async def remove(id: str, response: Response, dry_run: bool = False) -> EditResult:
         """Takes a sample out of all answers. It stays on disk until a purge."""
         chosen = Selection((checked_id(id),))
         return await editing.do(lambda e: e.remove(chosen, dry_run), response)

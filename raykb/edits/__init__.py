@@ -1,0 +1,1 @@
+"""What a person does to samples: select, relabel, remove, review and undo."""

@@ -1,0 +1,17 @@
+"""Bytes to the upright RGB picture that a person sees, and that picture to an encoder's input."""
+
+from raykb.io.images.decoding import SUFFIXES, decode
+from raykb.io.images.framing import WHITE, Box, Fit, Frame, square, thumbnail
+from raykb.io.images.levels import Scaling
+
+__all__ = [
+    "SUFFIXES",
+    "WHITE",
+    "Box",
+    "Fit",
+    "Frame",
+    "Scaling",
+    "decode",
+    "square",
+    "thumbnail",
+]

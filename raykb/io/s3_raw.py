@@ -1,0 +1,80 @@
+"""S3 keys with //, as a careless join of paths makes them. Arrow can't address those."""
+
+import contextlib
+from collections.abc import Iterator
+
+from pyarrow import fs
+
+from raykb.io import s3
+
+
+def is_needed(path: str) -> bool:
+    """A path here is bucket/key, as for Arrow."""
+    return "//" in path
+
+
+@contextlib.contextmanager
+def _as_os_errors() -> Iterator[None]:
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    try:
+        yield
+    except (BotoCoreError, ClientError) as error:
+        raise OSError(str(error)) from None
+
+
+def _listing(bucket: str, prefix: str) -> Iterator[fs.FileInfo]:
+    """The files and folders that start with a prefix, in the order of their keys."""
+    pages = s3.raw_client(bucket).get_paginator("list_objects_v2")
+    with _as_os_errors():
+        for page in pages.paginate(Bucket=bucket, Prefix=prefix, Delimiter="/"):
+            for file in page.get("Contents", ()):
+                facts = {"size": file["Size"], "mtime": file["LastModified"]}
+                yield fs.FileInfo(f"{bucket}/{file['Key']}", fs.FileType.File, **facts)
+            for folder in page.get("CommonPrefixes", ()):
+                yield fs.FileInfo(f"{bucket}/{folder['Prefix'][:-1]}", fs.FileType.Directory)
+
+
+def find(path: str) -> fs.FileInfo | None:
+    bucket, _, key = path.partition("/")
+    if (first := next(_listing(bucket, key), None)) and first.path == path and first.is_file:
+        return first
+    is_folder = next(_listing(bucket, f"{key}/"), None) is not None
+    return fs.FileInfo(path, fs.FileType.Directory) if is_folder else None
+
+
+def children(folder: str) -> list[fs.FileInfo]:
+    """As on a disk, a//b is in the folder a. It keeps its key."""
+    bucket, _, prefix = f"{folder}/".partition("/")
+    found = []
+    for info in _listing(bucket, prefix):
+        if info.path != f"{folder}/":
+            found.append(info)
+        elif not info.is_file:  # A file of that name is only a console's mark for the folder.
+            found += children(info.path)
+    return found
+
+
+class File:
+    """What `storage` uses of a file that Arrow has opened."""
+
+    def __init__(self, path: str) -> None:
+        self._bucket, _, self._key = path.partition("/")
+
+    def size(self) -> int:
+        with _as_os_errors():
+            head = s3.raw_client(self._bucket).head_object(Bucket=self._bucket, Key=self._key)
+        return int(head["ContentLength"])
+
+    def read(self, **part: str) -> bytes:
+        with _as_os_errors():
+            client = s3.raw_client(self._bucket)
+            return bytes(
+                client.get_object(Bucket=self._bucket, Key=self._key, **part)["Body"].read()
+            )
+
+    def read_at(self, count: int, offset: int) -> bytes:
+        return self.read(Range=f"bytes={offset}-{offset + count - 1}")
+
+    def close(self) -> None:
+        """Nothing stays open between reads."""

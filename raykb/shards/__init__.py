@@ -1,0 +1,1 @@
+"""One shard of a bank, and a client that shows all of them as one."""
