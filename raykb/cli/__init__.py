@@ -8,8 +8,28 @@ from typing import cast
 
 import typer
 
-from raykb.cli import building, measuring, mending, patches, querying, versions
-from raykb.cli.command import StrictCommand
+from raykb.cli import (
+    add,
+    audit,
+    classify,
+    continual,
+    demo,
+    eval,
+    export,
+    history,
+    index,
+    info,
+    patches,
+    purge,
+    reindex,
+    relabel,
+    remove,
+    restore,
+    review,
+    serve,
+    tag,
+)
+from raykb.cli.strict_command import StrictCommand
 from raykb.errors import NO_ROOM, RaykbError, no_room
 
 
@@ -26,31 +46,30 @@ def _application() -> typer.Typer:
 
 app = _application()
 for command in (
-    querying.demo,
-    building.add,
-    querying.classify,
-    measuring.eval,
-    measuring.continual,
-    building.info,
-    building.export,
-    mending.relabel,
-    mending.remove,
-    mending.audit,
-    mending.review,
-    versions.history,
-    versions.restore,
-    versions.tag,
-    versions.purge,
-    building.index,
-    building.reindex,
-    querying.serve,
+    demo.demo,
+    add.add,
+    classify.classify,
+    eval.eval,
+    continual.continual,
+    info.info,
+    export.export,
+    relabel.relabel,
+    remove.remove,
+    audit.audit,
+    review.review,
+    history.history,
+    restore.restore,
+    tag.tag,
+    purge.purge,
+    index.index,
+    reindex.reindex,
+    serve.serve,
 ):
     app.command(cls=StrictCommand)(command)
-app.add_typer(
-    group := _application(), name="patches", help="Classify by patches, with no pretrained model."
-)
+_patches = _application()
+app.add_typer(_patches, name="patches", help="Classify by patches, with no pretrained model.")
 for subcommand in (patches.fit, patches.eval, patches.classify, patches.explain):
-    group.command(cls=StrictCommand)(subcommand)
+    _patches.command(cls=StrictCommand)(subcommand)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -58,9 +77,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def run_alone(command: Callable[..., None]) -> None:
-    """For a job that is no command of `raykb`."""
-    (alone := _application()).command(cls=StrictCommand)(command)
-    _run(alone)
+    """Runs a script's own command, with the parsing and the error messages of `raykb`."""
+    application = _application()
+    application.command(cls=StrictCommand)(command)
+    _run(application)
 
 
 def _run(application: Callable[[], object]) -> None:

@@ -4,6 +4,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from raykb.errors import RaykbError
+
 BankPath = Annotated[str, Argument(metavar="BANK", help="A local path or s3://bucket/name.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Engine = Annotated[
@@ -65,3 +67,18 @@ Fit = Annotated[
 CommitEvery = Annotated[
     float, Option(metavar="SECONDS", help="The most work that a killed run can lose.")
 ]
+Samples = Annotated[list[str] | None, Argument(metavar="ID|URI", show_default=False)]
+OfClass = Annotated[str | None, Option(help="The samples of this class.")]
+Where = Annotated[
+    list[str] | None, Option(metavar="COLUMN=VALUE", help="The samples with this in their meta.")
+]
+
+
+def conditions(where: list[str] | None) -> dict[str, str]:
+    """Parses the values of --where into the value that each column must have."""
+    wanted: dict[str, str] = {}
+    for condition in where or ():
+        column, equals, value = (part.strip() for part in condition.partition("="))
+        if not equals or wanted.setdefault(column, value) != value:
+            raise RaykbError(f"--where takes COLUMN=VALUE, once for a column, not {condition!r}.")
+    return wanted

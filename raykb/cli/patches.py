@@ -6,9 +6,9 @@ from typer import Argument, Option
 
 import raykb
 from raykb.cli import options, printing
-from raykb.cli.measuring import print_scores
+from raykb.cli.classify import print_answers
+from raykb.cli.eval import print_scores
 from raykb.cli.printing import printable
-from raykb.cli.querying import print_answers
 
 _UNCALIBRATED = "No confidence is given: that takes a model fitted on 50 images or more."
 ModelPath = Annotated[str, Argument(metavar="MODEL", help="A file from raykb patches fit.")]
@@ -102,7 +102,7 @@ def eval(
             label_column=label_column,
             images=images,
         )
-    print_scores(scores, json, "model")
+    print_scores(scores, json=json, classifier="model")
     if not json and scores.calibration_error is not None:
         print(f"The calibration error is {scores.calibration_error:.3f}.")
 
@@ -121,7 +121,7 @@ def classify(
     with printing.progress() as progress:
         opened = raykb.PatchModel(model, engine=engine, ray_address=address, progress=progress)
         answers = opened.classify_each(sources, out=out, path_column=path_column, images=images)
-        print_answers(answers, json, out, uncalibrated=_UNCALIBRATED)
+        print_answers(answers, json=json, out=out, uncalibrated=_UNCALIBRATED)
 
 
 def explain(

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import os
 import re
+import shlex
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,6 +18,7 @@ from raykb.progress import Progress
 
 if TYPE_CHECKING:
     from raykb.bank.similar_labels import SimilarLabel
+    from raykb.edits.editor import EditResult
 
 _CONTROL = r"[\x00-\x1f\x7f-\x9f]"
 _LOG_SECONDS = 15
@@ -47,6 +50,11 @@ def pastable(command: str) -> str:
     return re.sub(_CONTROL, escaped, command)
 
 
+def short_path(address: str) -> str:
+    """Leaves the current folder off the start of a path."""
+    return address.removeprefix(os.getcwd() + os.sep)
+
+
 def note(text: str) -> None:
     print(text, file=sys.stderr)
 
@@ -54,6 +62,7 @@ def note(text: str) -> None:
 def table(
     header: Sequence[str],
     rows: Iterable[Sequence[object]],
+    *,
     numbers: int = 0,
     most: int = 30,
     rest: str = "--json",
@@ -72,6 +81,11 @@ def table(
         print(f"… and {len(rows) - most:,} more; {rest} lists them all")
 
 
+def label_counts(labels: dict[str, int], heading: str) -> None:
+    rows = ((label, f"{count:,}") for label, count in sorted(labels.items()))
+    table(["Label", heading], rows, numbers=1)
+
+
 def rejections(rejected: Sequence[dict[str, str]]) -> None:
     if rejected:
         print()
@@ -84,6 +98,25 @@ def similar_labels(found: Sequence["SimilarLabel"], most: int = 30) -> None:
         print(f"  {pastable(each.command)}")
     if len(found) > most:
         print(f"… and {len(found) - most:,} more; --json lists them all")
+
+
+def edit_result(edited: "EditResult", *, verb: str, bank: str, dry_run: bool, json: bool) -> None:
+    """Prints what an edit changed, and the command that undoes it."""
+    if json:
+        return as_json(edited.to_dict())
+    if edited.skipped:
+        rows = ((each.row, each.id, each.reason) for each in edited.skipped)
+        table(["Skipped", "Sample", "Because"], rows)
+        print()
+    count = f"{edited.changed:,} sample{'s' * (edited.changed != 1)}"
+    if dry_run:
+        print(f"Dry run, nothing written: {count} would be {verb}.")
+    elif edited.version == edited.previous:
+        print(f"Nothing to change in version {edited.version}.")
+    else:
+        print(f"Version {edited.version}: {count} {verb}.")
+        note(f"To undo: raykb restore {shlex.quote(bank)} {edited.previous}")
+    similar_labels(edited.similar_labels)
 
 
 def _count(done: int, total: int | None) -> str:

@@ -1,4 +1,4 @@
-"""Commands that measure accuracy."""
+"""`raykb eval`: its options and its output."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -60,7 +60,7 @@ def eval(
             label_column=label_column,
             images=images,
         )
-    print_scores(scores, json, "bank")
+    print_scores(scores, json=json, classifier="bank")
     if json:
         return
     print(
@@ -78,7 +78,7 @@ def eval(
         )
 
 
-def print_scores(scores: "EvalResult", json: bool, classifier: str) -> None:
+def print_scores(scores: "EvalResult", *, json: bool, classifier: str) -> None:
     if missing := scores.labels_not_in_bank:
         names = printable(", ".join(missing[:10]))
         printing.note(
@@ -107,54 +107,4 @@ def print_scores(scores: "EvalResult", json: bool, classifier: str) -> None:
         f"\nAccuracy {scores.accuracy:.2%} on {scores.count:,} queries "
         f"(balanced {scores.balanced_accuracy:.2%}, top 5 {scores.top5:.2%}).\n"
         f"Always naming the largest class would score {scores.largest_class_accuracy:.2%}."
-    )
-
-
-def continual(
-    train: Annotated[str, Argument(help="A labelled source, whose classes come step by step.")],
-    test: Annotated[str, Argument(help="Other images of those classes.")],
-    steps: Annotated[int, Option(help="How many tasks to split the classes into.")],
-    encoder: Annotated[str | None, Option(help="[default: clip-vit-b32]")] = None,
-    k: options.K = None,
-    vote: options.Vote = None,
-    seed: Annotated[int, Option(help="Of the classes' order.")] = 0,
-    keep: Annotated[
-        str | None, Option(metavar="FOLDER", help="Keep the encodings there, to resume or reuse.")
-    ] = None,
-    report: Annotated[str | None, Option(metavar="FILE.html", help="Plot the curves.")] = None,
-    engine: options.Engine = "auto",
-    address: options.Address = None,
-    json: options.Json = False,
-) -> None:
-    """Measure accuracy as classes are added, task by task."""
-    with printing.progress() as progress:
-        result = raykb.continual(
-            train,
-            test,
-            steps=steps,
-            encoder=encoder,
-            k=k,
-            vote=vote,
-            seed=seed,
-            keep=keep,
-            report=report,
-            engine=engine,
-            ray_address=address,
-            progress=progress,
-        )
-    if json:
-        return printing.as_json(result.to_dict())
-    rows = (
-        (
-            number,
-            step["classes"],
-            percent(step["task_incremental"]),
-            percent(step["class_incremental"]),
-        )
-        for number, step in enumerate(result.steps, 1)
-    )
-    printing.table(["Step", "Classes", "By task", "By class"], rows, numbers=4)
-    print(
-        f"\nTask-incremental {result.task_incremental:.2%} after the last step; "
-        f"class-incremental {result.class_incremental:.2%} over all steps."
     )

@@ -1,0 +1,18 @@
+"""`raykb info`: its options and its output."""
+
+import raykb
+from raykb.cli import options, printing
+
+
+def info(bank: options.BankPath, at: options.At = None, json: options.Json = False) -> None:
+    """Show a bank's version, encoder and labels."""
+    found = raykb.Bank(bank).info(at=at)
+    if json:
+        return printing.as_json(found)
+    remarks = ", fast" * (found["fingerprint"]["precision"] == "fast")
+    remarks += ", indexed" * bool(found["index"])
+    print(
+        f"Version {found['version']}: {found['samples']:,} samples in {len(found['labels']):,} "
+        f"classes, encoder {found['encoder']}{remarks}.\n"
+    )
+    printing.label_counts(found["labels"], "Samples")
