@@ -9,17 +9,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from raykb import limits
 from raykb.errors import RaykbError
 
-# How a stamp starts when the location is inside a larger file, an archive.
-MEMBER, VECTOR = "member:", "vector:"
-UPLOAD = "upload:"  # The whole stamp of an upload, and how its uri starts.
-# Once the bank has a whole archive, one of its stamps ends in this and their number.
-LAST = "$"
-# How a stamp ends when its place has since held other bytes.
-STALE = "!"
+# The kinds of location: a file of its own, an image in a tar or Parquet file, a row in a file of
+# vectors, and an image that was sent to a server.
+FILE, MEMBER, VECTOR, UPLOAD = "file", "member", "vector", "upload"
+UPLOAD_SOURCE = "upload:"  # The source of every upload, and how its uri starts.
 # Joins the labels of a query for which several are right.
 OR = "\0"
 
@@ -29,24 +27,27 @@ class Location(NamedTuple):
 
     source: str
     uri: str
+    # Changes when the bytes may have: a file's size and time, or for all locations in an archive
+    # one value that stands for its address, size, time and reading options.
     stamp: str = ""
     label: str = ""
     meta: str = "{}"  # A JSON object of text values.
+    kind: str = FILE
+    archive: str = ""  # The hash of the address of the tar or Parquet file that holds it.
+    # Once the bank has a whole archive, at least one of its locations has their number.
+    archive_size: int = 0
+    is_stale: bool = False  # Other bytes have been seen in this place since.
 
     @property
     def place(self) -> str:
         """Equal for locations that name the same file."""
-        # A vector's path means something only within its own file, which the stamp starts with.
-        return f"{self.stamp.partition('-')[0]}\0{self.uri}" if self.is_vector else self.uri
+        # A vector's path means something only within its own file.
+        return f"{self.archive}\0{self.uri}" if self.is_vector else self.uri
 
     @property
     def stem(self) -> str:
         """The uri without its suffix."""
         return os.path.splitext(self.uri)[0]
-
-    @property
-    def plain_stamp(self) -> str:
-        return self.stamp.partition(LAST)[0]
 
     @property
     def is_row_number(self) -> bool:
@@ -59,15 +60,31 @@ class Location(NamedTuple):
 
     @property
     def is_vector(self) -> bool:
-        return self.stamp.startswith(VECTOR)
+        return self.kind == VECTOR
 
     @property
     def is_file(self) -> bool:
-        return not self.stamp.startswith((MEMBER, VECTOR, UPLOAD))
+        return self.kind == FILE
 
     @property
     def is_upload(self) -> bool:
-        return self.stamp == UPLOAD
+        return self.kind == UPLOAD
+
+
+# A Location in an Arrow table.
+LOCATION = pa.struct(
+    [
+        ("source", pa.string()),
+        ("uri", pa.string()),
+        ("stamp", pa.string()),
+        ("label", pa.string()),
+        ("meta", pa.string()),
+        ("kind", pa.string()),
+        ("archive", pa.string()),
+        ("archive_size", pa.int64()),
+        ("is_stale", pa.bool_()),
+    ]
+)
 
 
 @dataclass(slots=True)

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from raykb import vectors
+from raykb.bank import format_1
 from raykb.encoders.fingerprint import FINGERPRINT_KEY, Fingerprint
-from raykb.records import Location
+from raykb.records import LOCATION, Location
 
 FORMAT = 1
 FORMAT_KEY = b"raykb.format"
@@ -28,7 +29,7 @@ SETTING = "setting"
 RENAMES_ID, INDEX_ID = SETTING_IDS = f"{0:032x}", f"{1:032x}"
 
 ID = pa.field("id", pa.string(), False, {"lance-schema:unenforced-primary-key": "true"})
-LOCATIONS = pa.list_(pa.struct([(name, pa.string()) for name in Location._fields]))
+LOCATIONS = pa.list_(LOCATION)
 # What is known of a sample, as against its bulky content. These can be rewritten on their own.
 FACTS = pa.schema(
     [
@@ -91,7 +92,13 @@ def vector_field(name: str, fingerprint: Fingerprint) -> pa.Field:
 
 def create(fingerprint: Fingerprint) -> pa.Schema:
     content = [("thumbnail", pa.binary()), ("original", pa.large_binary())]
-    return described([*FACTS, *content, vector_field("vector", fingerprint)])
+    return described(
+        [
+            *format_1.stored(FACTS.empty_table()).schema,
+            *content,
+            vector_field("vector", fingerprint),
+        ]
+    )
 
 
 def described(fields: Sequence[pa.Field]) -> pa.Schema:

@@ -11,7 +11,7 @@ import lance
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raykb.bank import addresses, damage, schema
+from raykb.bank import addresses, damage, format_1, schema
 from raykb.encoders.fingerprint import FINGERPRINT_KEY, Fingerprint
 from raykb.errors import RaykbError, StorageError
 from raykb.io import s3, storage
@@ -173,9 +173,10 @@ class Snapshot:
 
     def read(self, fragment: lance.LanceFragment, columns: Sequence[str], **part: Any) -> pa.Table:
         """Columns of a fragment, with ROW. `part` may give an `offset` and a `limit`."""
-        return self.io(
+        table = self.io(
             lambda: fragment.to_table(columns=list(columns), with_row_address=True, **part)
         )
+        return format_1.upgraded(table)
 
     def scan(self, columns: Sequence[str], notes: bool = False) -> Iterator[pa.Table]:
         for fragment in self.fragments + (self.notes if notes else []):
@@ -184,11 +185,12 @@ class Snapshot:
     def take(self, rows: Iterable[int], columns: Sequence[str]) -> pa.Table:
         """Columns of those rows, with ROW, in the bank's order."""
         where = f"{ROW} IN ({','.join(map(str, rows))})"
-        return self.io(
+        table = self.io(
             lambda: self.dataset.to_table(
                 columns=list(columns), filter=where, with_row_address=True
             )
         )
+        return format_1.upgraded(table)
 
     def info(self) -> dict[str, Any]:
         return self.summary(count_labels(self.scan(["label"])))

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from lance.fragment import write_fragments
 
 from raykb import vectors
-from raykb.bank import commits, schema
+from raykb.bank import commits, format_1, schema
 from raykb.bank.commits import Command
 from raykb.bank.compaction import compact
 from raykb.bank.index import LEAST_ROWS, Index
@@ -138,7 +138,7 @@ class Writer:
         index = Index.of(base) if len(new) >= LEAST_ROWS else None
         key += (index.name,) if index else ()
         if new and key not in written:
-            table = schema.rows_table(new, base.vector)
+            table = format_1.stored(schema.rows_table(new, base.vector))
             written[key] = base.io(
                 lambda: write_fragments(table, base.dataset, max_rows_per_file=schema.FRAGMENT_ROWS)
             )
@@ -153,7 +153,7 @@ class Writer:
         }
         new_fragments = written.get(key, [])
         if notes:
-            facts = schema.facts_table(list(notes.values()))
+            facts = format_1.stored(schema.facts_table(list(notes.values())))
             new_fragments = new_fragments + base.io(lambda: write_fragments(facts, base.dataset))
 
         edited: dict[int, list[tuple[Sample, Sample]]] = defaultdict(list)
@@ -194,6 +194,7 @@ def _rewrite(
         if any(getattr(before, name) != getattr(after, name) for before, after in edits)
     ]
     table = schema.facts_table([after for _, after in edits]).select(["id", *differing])
+    table = format_1.stored(table)
     updated, fields = base.io(lambda: fragment.update_columns(table, left_on="id"))
     updated.deletion_file = metadata.deletion_file
     return updated, fields

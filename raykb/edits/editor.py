@@ -16,7 +16,7 @@ from raykb.edits.review import Decision, Skipped, apply
 from raykb.edits.selection import Selection, listed
 from raykb.encoders import Fingerprint
 from raykb.errors import NotFoundError, RaykbError
-from raykb.records import UPLOAD, Location, Record, checked_label, meta_text
+from raykb.records import UPLOAD, UPLOAD_SOURCE, Location, Record, checked_label, meta_text
 from raykb.results import Result
 
 Stored = Mapping[str, Sample]
@@ -192,7 +192,8 @@ def _with_upload(known: tuple[Location, ...], sent: Location, label: str) -> tup
     """A sample has one upload among its locations, with the latest meta that was sent."""
     earlier = next((location for location in known if location.is_upload), None)
     name = sent.uri.replace("\\", "/").rpartition("/")[2][:200]
-    upload = Location(UPLOAD, earlier.uri if earlier else UPLOAD + name, UPLOAD, label, sent.meta)
+    uri = earlier.uri if earlier else UPLOAD_SOURCE + name
+    upload = Location(UPLOAD_SOURCE, uri, label=label, meta=sent.meta, kind=UPLOAD)
     if sent.meta == meta_text({}):
         return known if earlier else (*known, upload)
     # It goes first, because answers show the meta of the first location.

@@ -14,7 +14,7 @@ from raykb.bank.schema import AWAY, REMOVED
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import NotFoundError, RaykbError
 from raykb.io import storage
-from raykb.records import STALE, UPLOAD, clean_label
+from raykb.records import UPLOAD_SOURCE, clean_label
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def _has(table: pa.Table, column: str, value: str) -> np.ndarray:
 
 def _spellings(uri: str) -> list[str]:
     """A vector's path is stored as it was written, and a file's in full."""
-    return [uri] if uri.startswith(UPLOAD) or "://" in uri else [uri, storage.resolve(uri)]
+    return [uri] if uri.startswith(UPLOAD_SOURCE) or "://" in uri else [uri, storage.resolve(uri)]
 
 
 def _at_uris(bank: Snapshot, uris: list[str]) -> set[str]:
@@ -112,7 +112,7 @@ def _at_uris(bank: Snapshot, uris: list[str]) -> set[str]:
             if sample["decision"] in AWAY:
                 continue
             # What is at that uri now comes before what once was.
-            age = location["stamp"].endswith(STALE), sample["decision"] == REMOVED
+            age = location["is_stale"], sample["decision"] == REMOVED
             found[given[location["uri"]]][sample["id"]] = age
     if missing := set(uris) - set(found):
         raise NotFoundError(

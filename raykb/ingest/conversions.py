@@ -12,7 +12,7 @@ from raykb.bank.schema import Sample
 from raykb.bank.writer import Change, Writer
 from raykb.ingest.known import KnownLocations
 from raykb.io import storage
-from raykb.records import STALE, Location
+from raykb.records import Location
 
 
 class Conversions:
@@ -48,6 +48,6 @@ class Conversions:
             and old.stem == new.stem
             and old.stamp != new.stamp  # A file that was only renamed is a move.
             and new.label in (old.label, self._known.renames.get(old.label))
-            and not old.stamp.endswith(STALE)
+            and not old.is_stale
             and not storage.find(old.uri)
         )

@@ -15,7 +15,7 @@ from raykb import ids
 from raykb.bank import schema
 from raykb.bank.rows import RowIndex
 from raykb.bank.snapshot import Snapshot
-from raykb.records import LAST, STALE, Location
+from raykb.records import Location
 from raykb.sources import may_be_misread
 
 # One for each stored location. Text is held as its hash or as a number, to fit large banks.
@@ -137,11 +137,12 @@ class KnownLocations:
         for sample in samples:
             removed, away = sample.decision == schema.REMOVED, sample.decision in schema.AWAY
             for location in sample.locations:
-                stamp, _, size = location.stamp.partition(LAST)
+                # A stale location says nothing of the file that has its stamp now.
+                stamp = f"stale {location.stamp}" if location.is_stale else location.stamp
                 complete = not keep_originals or sample.has_original or location.is_vector
                 complete = (complete or removed) and not away
-                if size:
-                    self._archive_sizes[stamp] = int(size)
+                if location.archive_size:
+                    self._archive_sizes[stamp] = location.archive_size
                 if complete and not location.is_file and not may_be_misread(location):
                     self._archive_counts[stamp] += 1
                 if sample.decision and location.is_file:
@@ -158,7 +159,7 @@ class KnownLocations:
                         removed or (location.label != sample.label and bool(sample.decision)),
                         bool(sample.decision),
                         removed or away,
-                        location.stamp.endswith(STALE),
+                        location.is_stale,
                         complete,
                         not location.is_row_number,
                     )

@@ -45,7 +45,7 @@ class _Evidence:
     def note(self, old: Location, new: Location) -> None:
         self.found_in[new.source] += 1
         has_times = old.is_file and not (storage.is_s3(old.uri) or storage.is_s3(new.uri))
-        self.with_their_time += old.stamp == new.stamp or not has_times
+        self.with_their_time += (old.stamp == new.stamp and not old.is_stale) or not has_times
         self.folders[_folder(old), _folder(new)] += 1
         self.labels[_folder(old), old.label, new.label] += 1
 
@@ -205,7 +205,7 @@ class Moves:
         if old.is_vector:
             file = _folder(old)
             new_file = self._new_folder[old.source].get(file, file)
-            new = old._replace(stamp=new_file + old.stamp.removeprefix(file))
+            new = old._replace(archive=new_file, stamp=new_file + old.stamp.removeprefix(file))
         else:
             folder = _folder(old)
             new = old._replace(uri=self._path(old.source, folder) + old.uri.removeprefix(folder))
@@ -303,7 +303,7 @@ def _is_table(source: str) -> bool:
 def _folder(location: Location) -> str:
     """What holds it: a file's folder, a member's archive, or the name that stamps a vector."""
     if location.is_vector:
-        return location.stamp.partition("-")[0]
+        return location.archive
     return location.uri.rpartition("/" if location.is_file else "#")[0]
 
 

@@ -18,7 +18,7 @@ from raykb.ingest.moves import Moves, can_become
 from raykb.ingest.result import AddResult
 from raykb.ingest.rules import ChunkResult, conflict, one_per_file
 from raykb.io import storage
-from raykb.records import STALE, Location
+from raykb.records import Location
 
 _PRUNE_UNASKED = 0.1
 
@@ -151,7 +151,7 @@ class Reconciler:
             if sample.decision:
                 outcome.replacements.append(Replacement(sample, state.successor, now))
             return None, False
-        is_stale, is_named = old.stamp.endswith(STALE), now.source in self.sources
+        is_stale, is_named = old.is_stale, now.source in self.sources
         if now != old and is_named and (new := self.moves.counterpart(sample, old)):
             outcome.moved.add(new.place)
             return new, True
@@ -166,7 +166,7 @@ class Reconciler:
         if now != old and old.source in self.sources:
             return old, False  # Its folder was renamed without it.
         if state.displaced and not is_stale:
-            return now._replace(stamp=now.plain_stamp + STALE), False
+            return now._replace(is_stale=True, archive_size=0), False
         return now, is_live
 
     def _look(self, sample: Sample, old: Location) -> tuple[Location, State | None]:
@@ -188,7 +188,8 @@ class Reconciler:
         is_new = sample.id in self.chunk_result.relocated
         if old.source in self.sources:
             # The same size and time show a move that a killed run had begun to record.
-            return new if is_new or (old.stamp == new.stamp and not self.prune) else None
+            is_alike = old.stamp == new.stamp and not old.is_stale
+            return new if is_new or (is_alike and not self.prune) else None
         # A source that is absent as a whole may only be unmounted.
         return new if is_new and old.is_file and not self.moves.is_absent(old.source) else None
 
@@ -198,5 +199,5 @@ class Reconciler:
 
 
 def _is_replaced(location: Location, state: State) -> bool:
-    is_stale = location.stamp.endswith(STALE)
+    is_stale = location.is_stale
     return state.displaced and state.same_label and not is_stale and not location.is_row_number

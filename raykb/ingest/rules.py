@@ -71,7 +71,7 @@ def take_in(
             outcome = "duplicates" if twin.label == location.label else None
             if not outcome:
                 chunk_result.conflicts.append(conflict(id_, sample.label, [twin, location]))
-            sample = _with(sample, twin, twin._replace(stamp=location.stamp))
+            sample = _with(sample, twin, twin._replace(archive_size=location.archive_size))
         else:
             others = [each.source for each in sample.locations]
             if location.source not in others and not known.entered(id_):
@@ -100,7 +100,8 @@ def _listed_twice(sample: Sample, location: Location) -> Location | None:
     """The earlier row of the same file of vectors that has the same path and vector."""
     if location.is_vector:
         for other in sample.locations:
-            if other.place == location.place and other.stamp == location.plain_stamp:
+            is_unmarked = not other.archive_size and not other.is_stale
+            if (other.place, other.stamp) == (location.place, location.stamp) and is_unmarked:
                 return other
     return None
 

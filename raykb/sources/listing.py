@@ -72,11 +72,12 @@ class Archive:
     earlier_stamp: str = ""
 
 
-def archive_stamp(
+def archive_location(
     kind: str, file: storage.Entry, source: str, options: SourceOptions, **choices: object
-) -> str:
-    """Changes with the file, and with any option or choice that changes what is read from it.
+) -> Location:
+    """The location of a tar or Parquet file as a whole.
 
+    Its stamp changes with the file, and with any option or choice that changes what is read.
     Banks store it. So a choice counts only when it is made, and leaves other stamps as they were.
     """
     made = [item for item in (choices | {"label_depth": options.label_depth}).items() if item[1]]
@@ -84,7 +85,7 @@ def archive_stamp(
     name, state = (
         ids.of(repr(part).encode())[:16] for part in (file.address, (file.stamp, source, given))
     )
-    return f"{kind}{name}-{state}"
+    return Location(source, file.address, f"{name}-{state}", kind=kind, archive=name)
 
 
 def file_record(source: str, file: storage.Entry, label: str, meta: str = "{}") -> Record:
@@ -101,7 +102,7 @@ def checked_record(location: Location, size: int, data: bytes | None = None) -> 
         return Record(location, error=str(error))
     if (uri := location.uri.encode(errors="replace").decode()) != location.uri:
         return Record(
-            Location(location.source, uri, location.stamp),
+            location._replace(uri=uri, label="", meta="{}"),
             error="its name is not valid UTF-8; rename it",
         )
     return Record(location, data=data)

@@ -20,7 +20,7 @@ from raykb.io import storage
 from raykb.records import MEMBER, VECTOR, Location, Piece, Record
 from raykb.sources import manifest, parquet_columns
 from raykb.sources.columns import PATH_NAMES, Columns, matches
-from raykb.sources.listing import Archive, SourceOptions, archive_stamp
+from raykb.sources.listing import Archive, SourceOptions, archive_location
 from raykb.sources.manifest import Manifest
 from raykb.sources.parquet_columns import Kind, Payload, image_bytes, is_binary, is_text
 from raykb.sources.tables import Rows
@@ -41,10 +41,11 @@ class _Table:
     lists_files: bool = False  # Rows with a path in place of bytes have been listed as files.
 
     def locate(self, row: _Row, number: int) -> Location:
-        source, file, stamp, _, _ = self.location
-        uri = str(row.get(self.columns.path or "") or f"{file}#{number}")
+        uri = str(row.get(self.columns.path or "") or f"{self.location.uri}#{number}")
         meta = row["meta"] if self.exported else self.columns.meta_of(row)
-        return Location(source, uri, stamp, self.columns.label_of(row, f"row {number}"), meta)
+        label = self.columns.label_of(row, f"row {number}")
+        source, _, stamp, _, _, kind, archive, _, _ = self.location
+        return Location(source, uri, stamp, label, meta, kind, archive)
 
 
 @dataclass(frozen=True)
@@ -179,14 +180,13 @@ def _vector_archive(file: _File, source: str, options: SourceOptions) -> Archive
 
 def _table(kind: str, file: _File, source: str, columns: Columns) -> _Table:
     is_first = file.payload == parquet_columns.by_position(file.schema)
-    stamp = archive_stamp(
+    location = archive_location(
         kind,
         file.entry,
         source,
         columns.options,
         payload=None if is_first else file.payload.column,
     )
-    location = Location(source, file.entry.address, stamp)
     return _Table(location, columns, _class_names(file.schema), file.payload.column)
 
 

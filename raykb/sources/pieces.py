@@ -10,7 +10,7 @@ from typing import Any
 
 from raykb import limits
 from raykb.io import storage
-from raykb.records import LAST, Piece, Record
+from raykb.records import Piece, Record
 from raykb.sources.listing import Archive
 
 FILES_A_PIECE = 32
@@ -108,8 +108,7 @@ class Arrivals:
                 del self._archives[last.location.stamp]
                 # One with enough rejections to fail a run must fail the next run too.
                 if archive.rejected <= limits.REJECTED_SHARE * (archive.rejected + archive.usable):
-                    stamp = f"{last.location.stamp}{LAST}{archive.usable}"
-                    last.location = last.location._replace(stamp=stamp)
+                    last.location = last.location._replace(archive_size=archive.usable)
                 yield last
 
 

@@ -16,7 +16,7 @@ from raykb.io import storage
 from raykb.records import MEMBER, Location, Record
 from raykb.sources import tar_samples
 from raykb.sources.columns import IMAGE_NAMES, Columns, is_side_picture, matches, parse_json
-from raykb.sources.listing import Archive, SourceOptions, archive_stamp, checked_record
+from raykb.sources.listing import Archive, SourceOptions, archive_location, checked_record
 from raykb.sources.tar_samples import LABEL_SUFFIXES, TarSample, is_picture
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
@@ -34,15 +34,16 @@ class _Member(NamedTuple):
 
 
 def archive(file: storage.Entry, source: str, options: SourceOptions) -> Archive:
-    stamp = archive_stamp(MEMBER, file, source, options)
-    piece = functools.partial(_read, Location(source, file.address, stamp + _REVISION), options)
+    earlier = archive_location(MEMBER, file, source, options)
+    shard = earlier._replace(stamp=earlier.stamp + _REVISION)
+    piece = functools.partial(_read, shard, options)
     count = 1 + file.size // 50_000
-    return Archive(file.address, stamp + _REVISION, [piece], count, earlier_stamp=stamp)
+    return Archive(file.address, shard.stamp, [piece], count, earlier_stamp=earlier.stamp)
 
 
 def may_be_misread(location: Location) -> bool:
     """True if release 0.1.0 took this from a shard, and may have got it wrong."""
-    if not location.stamp.startswith(MEMBER) or location.plain_stamp.endswith(_REVISION):
+    if location.kind != MEMBER or location.stamp.endswith(_REVISION):
         return False
     name = re.split(r"(?i)\.(?:tar|gz|tgz)#", location.uri, maxsplit=1)[1:]
     return bool(name) and (_has_several_dots(name[0]) or location.label.endswith(".0"))

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from raykb import ids, sources
-from raykb.records import Location, Record
+from raykb.records import MEMBER, Location, Record
 from raykb.sources import Archive
 from tests.makers import counts, put, samples, tar_file
 from tests.sources.pictures import BLUE, MASKS, RED, RIGHT, parquet_file
@@ -20,11 +20,11 @@ def add_as_released(bank, tiny, monkeypatch):
     def add_as_released(file, rows):
         status = os.stat(file)
         state = f"{status.st_size}-{status.st_mtime_ns}", str(file), (None, None, None)
-        stamp = "member:" + "-".join(
-            ids.of(repr(part).encode())[:16] for part in (str(file), state)
-        )
+        name, state = (ids.of(repr(part).encode())[:16] for part in (str(file), state))
+        stamp = f"{name}-{state}"
+        whole = Location(str(file), str(file), stamp, kind=MEMBER, archive=name)
         records = [
-            Record(Location(str(file), f"{file}#{place}", stamp, label), data=image)
+            Record(whole._replace(uri=f"{file}#{place}", label=label), data=image)
             for place, image, label in rows
         ]
         archive = Archive(str(file), stamp, [records.__iter__], len(records))
