@@ -5,10 +5,8 @@ import tempfile
 from pathlib import Path
 
 from raykb.analysis import curves, plots
-from raykb.execution.engines import Engines
-from raykb.experiments.encodings import Encodings, queries_of, sharded_bank_of
+from raykb.analysis.scratch_banks import ScratchBanks, queries_of, sharded_bank_of
 from raykb.pipelines.answering import Classifier
-from raykb.progress import silent
 from raykb.vote.options import VoteOptions
 from raykb.vote.voter import Voter
 
@@ -18,9 +16,9 @@ if __name__ == "__main__":
     parser.add_argument("out", type=Path, help="a folder for the plots")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        encodings = Encodings(Path(scratch), "none", Engines("local"), silent)
+        banks = ScratchBanks(Path(scratch), "none", engine="local")
         train, test = (
-            encodings.of(s, arguments.vectors / f"{s}.parquet") for s in ("train", "test")
+            banks.encode(s, arguments.vectors / f"{s}.parquet") for s in ("train", "test")
         )
         classifier = Classifier(Voter.of(sharded_bank_of(train), VoteOptions.of()))
         queries = queries_of(test)[::4]

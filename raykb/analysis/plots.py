@@ -4,7 +4,7 @@ import contextlib
 import io
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ _STYLE: Any = {
 
 
 @contextlib.contextmanager
-def _drawing(plots: Plots, title: str, x: str, y: str) -> Iterator[Any]:
+def drawing(plots: Plots, title: str, x: str, y: str) -> Iterator[Any]:
     import matplotlib  # Half a second that only a report should cost.
     from matplotlib.figure import Figure
 
@@ -41,7 +41,7 @@ def _drawing(plots: Plots, title: str, x: str, y: str) -> Iterator[Any]:
 def lines(title: str, x: str, series: Mapping[str, Mapping[Any, float]], log: bool = True) -> Plots:
     """Accuracy against anything, a line for each series."""
     plots: Plots = {}
-    with _drawing(plots, title, x, "accuracy, %") as axes:
+    with drawing(plots, title, x, "accuracy, %") as axes:
         for name, points in series.items():
             axes.plot(list(points), [100 * y for y in points.values()], "o-", ms=4, label=name)
         if log:
@@ -75,29 +75,6 @@ def of_evaluation(scoring: Scoring, classifier: Classifier, bank: Snapshot) -> P
     return plots | of_curves(by_k, by_size, bank.fingerprint.dimension)
 
 
-def of_patch_studies(
-    accuracies: Sequence[tuple[str, float | None, float]],
-    dimensions: Mapping[str, Mapping[int, float]],
-) -> Plots:
-    plots: Plots = {}
-    with _drawing(plots, "Patch accuracy", "accuracy, %", "") as axes:
-        names, *columns = zip(*accuracies, strict=True)
-        places = np.arange(len(names))
-        for offset, label, values in zip((-0.2, 0.2), ("published", "raykb"), columns, strict=True):
-            bars = axes.barh(places + offset, values, 0.38, label=label)
-            axes.bar_label(bars, fmt="%.1f", padding=2)
-        axes.set_yticks(places, [name.replace(", ", ",\n") for name in names])
-        axes.set_xlim(0, 100)
-        axes.invert_yaxis()
-        axes.legend(frameon=False)
-    with _drawing(plots, "Patch dimension", "side of a patch, pixels", "dimension") as axes:
-        for name, points in dimensions.items():
-            axes.plot(list(points), list(points.values()), "o-", ms=4, label=name)
-        axes.grid(alpha=0.3)
-        axes.legend(frameon=False)
-    return plots
-
-
 def _confusion(pairs: Counter[tuple[str, str]]) -> Plots:
     mistakes_first = sorted(pairs, key=lambda pair: (pair[0] == pair[1], -pairs[pair]))
     labels = list(dict.fromkeys(label for pair in mistakes_first for label in pair))
@@ -106,7 +83,7 @@ def _confusion(pairs: Counter[tuple[str, str]]) -> Plots:
     counts = np.array([[pairs[truth, answer] for answer in labels] for truth in labels])
     shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
     plots: Plots = {}
-    with _drawing(plots, title, "answer", "true label") as axes:
+    with drawing(plots, title, "answer", "true label") as axes:
         axes.pcolormesh(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1)
         axes.invert_yaxis()
         names = ["".join(filter(str.isprintable, label))[:16] for label in labels]
@@ -125,7 +102,7 @@ def _reliability(bins: np.ndarray) -> Plots:
     plots: Plots = {}
     if len(filled := bins[bins[:, 0] > 0]):
         answers, confidence, right = filled.T
-        with _drawing(plots, "Reliability", "confidence, %", "answers that were right, %") as axes:
+        with drawing(plots, "Reliability", "confidence, %", "answers that were right, %") as axes:
             axes.plot([0, 100], [0, 100], "--", color="gray", label="as promised")
             area = 10 + 200 * answers / answers.max()
             points = 100 * confidence / answers, 100 * right / answers

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
-from PIL import ImageOps
 
 from raykb import encoders, ids, limits, vectors
 from raykb.encoders import Fingerprint
@@ -33,7 +32,6 @@ class Decoder:
     keep_originals: bool = False
     # Sorted ids of images that need not be looked at again.
     known: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, ids.PACKED))
-    mirror: bool = False
     most_pixels: int = limits.PIXELS
 
     def __call__(self, record: Record) -> Record:
@@ -53,8 +51,6 @@ class Decoder:
         except UnusableError as error:
             record.error = str(error)
             return record
-        if self.mirror:
-            picture = ImageOps.mirror(picture)
         record.pixels = self.fingerprint.pixels(picture)
         record.thumbnail = images.thumbnail(picture) if self.thumbnails else None
         record.data = data if self.keep_originals else None

@@ -49,7 +49,6 @@ class AddOptions:
     dry_run: bool = False
     commit_every: float = COMMIT_SECONDS
     moved_from: str | None = None  # The address that the sources had before.
-    mirror: bool = False  # For experiments, in a bank that holds mirror images only.
 
     def __post_init__(self) -> None:
         limits.check_positive(commit_every=self.commit_every)
@@ -269,7 +268,7 @@ class _Run:
     def _decoder(self, fingerprint: Fingerprint) -> Decoder:
         storing = not self._options.dry_run
         originals = storing and self._options.keep_originals
-        return Decoder(fingerprint, storing, originals, self._ledger.encoded, self._options.mirror)
+        return Decoder(fingerprint, storing, originals, self._ledger.encoded)
 
     def _news(self, images: Iterable[Record]) -> Iterator[Record]:
         total = self._ready.count + self._images.count

@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 import raykb
+from papers import layouts, mirror_images
 from raykb import encoders, ids
-from raykb.experiments import layouts
 from raykb.io import images
+from raykb.progress import silent
 from tests.makers import picture, put, stored_vectors
 
 SCRIPT = str(Path(__file__).parents[2] / "jobs/reproduce.py")
@@ -67,14 +68,43 @@ def test_the_tables_on_imagenets_layout(reproduce, imagenet, tmp_path, tiny, mon
 
     data, fingerprint = picture("green", 0), encoders.describe(tiny)
     flipped = fingerprint.pixels(ImageOps.mirror(images.decode(data)))
-    [mirrored] = tmp_path.glob("raykb-work/imagenet/*/mirrored")
+    [mirrored] = tmp_path.glob("raykb-work/imagenet/*/mirror-images")
     stored = dict(zip(*stored_vectors(raykb.Bank(mirrored)), strict=True))
-    assert stored[ids.of(data)] == pytest.approx(
+    assert stored[ids.of(mirror_images.mirrored(data))] == pytest.approx(
         encoders.load(fingerprint)(flipped[None])[0], abs=5e-4
     )
 
     monkeypatch.delattr(encoders, "load")  # A second run has nothing to encode.
     assert reproduce(line) == list(rows.values())
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+@pytest.mark.parametrize("orientation", [None, *range(9)])
+def test_a_mirrored_file_decodes_to_the_mirror_image(kind, orientation):
+    noise = np.random.default_rng(0).integers(0, 256, (21, 34, 3), np.uint8)
+    file, exif = io.BytesIO(), Image.Exif()
+    if orientation is not None:
+        exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(noise).save(file, kind, exif=exif)
+    upright = np.asarray(images.decode(file.getvalue()))
+    assert np.array_equal(images.decode(mirror_images.mirrored(file.getvalue())), upright[:, ::-1])
+
+
+def test_the_mirror_images_follow_their_source_and_leave_out_broken_files(tmp_path):
+    source, target = tmp_path / "train", tmp_path / "mirrored.parquet"
+
+    def labels():
+        mirror_images.write(source, target, silent)
+        return pq.read_table(target)["label"].to_pylist()
+
+    put(source / "red/1.png", picture("red"))
+    put(source / "red/2.png", b"no image")
+    put(source / "red/3.jpg", b"\xff\xd8 no image")
+    assert labels() == ["red"]
+    written = target.stat().st_mtime_ns
+    assert labels() == ["red"] and target.stat().st_mtime_ns == written
+    put(source / "blue/1.png", picture("blue"))
+    assert sorted(labels()) == ["blue", "red"]
 
 
 def test_stl_10s_files_come_out_upright(tmp_path):

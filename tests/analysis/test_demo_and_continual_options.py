@@ -37,3 +37,10 @@ def test_an_s3_address_does_not_become_a_local_folder(photos, tiny, tmp_path, mo
 def test_an_option_without_effect_is_refused(photos, tiny, options, message):
     with pytest.raises(RaykbError, match=message):
         raykb.continual(photos, photos, steps=1, encoder=tiny, **options)
+
+
+def test_a_hint_about_a_source_does_not_name_the_scratch_bank(tmp_path, tiny):
+    for split in ("train", "test"):
+        put(tmp_path / split / "red/1.png", picture())
+    with pytest.raises(RaykbError, match=f"Did you mean: the source {tmp_path}/train"):
+        raykb.continual(tmp_path, tmp_path, steps=1, encoder=tiny)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
 from raykb import ids
-from raykb.analysis import plots
+from raykb.analysis.plots import Plots, drawing
 from raykb.execution.engines import Engines
 from raykb.patches import pipeline
 from raykb.patches.dictionary import principal_axes, random_patches, whitening
@@ -27,12 +27,12 @@ from raykb.progress import Progress
 from raykb.sources import SourceOptions
 
 _RIDGES, _KS = (0.001, 0.01, 0.1, 1.0, 10.0), (1, 5, 10, 20, 50)
-_VOTING_PATCHES, _VOTING_QUERIES, _VOTERS = 100_000, 500, 10
+_VOTING_PATCHES, _VOTING_QUERIES, _NEIGHBORS = 100_000, 500, 10
 _SIZES, _DIMENSION_PATCHES, _DIMENSION_K = (2, 3, 4, 6, 8, 12), 16_000, 20
 _BLOCK = 1024
 
 
-class Row(NamedTuple):
+class StudyRow(NamedTuple):
     study: str
     published: float | None  # On CIFAR-10.
     measured: float
@@ -61,6 +61,29 @@ def _whitened(rows: np.ndarray, mean: Tensor, whitener: Tensor) -> Tensor:
     return (torch.from_numpy(rows) / 255 - mean) @ whitener
 
 
+def _plots(
+    accuracies: Sequence[StudyRow],
+    dimensions: Mapping[str, Mapping[int, float]],
+) -> Plots:
+    plots: Plots = {}
+    with drawing(plots, "Patch accuracy", "accuracy, %", "") as axes:
+        names, *columns = zip(*accuracies, strict=True)
+        places = np.arange(len(names))
+        for offset, label, values in zip((-0.2, 0.2), ("published", "raykb"), columns, strict=True):
+            bars = axes.barh(places + offset, values, 0.38, label=label)
+            axes.bar_label(bars, fmt="%.1f", padding=2)
+        axes.set_yticks(places, [name.replace(", ", ",\n") for name in names])
+        axes.set_xlim(0, 100)
+        axes.invert_yaxis()
+        axes.legend(frameon=False)
+    with drawing(plots, "Patch dimension", "side of a patch, pixels", "dimension") as axes:
+        for name, points in dimensions.items():
+            axes.plot(list(points), list(points.values()), "o-", ms=4, label=name)
+        axes.grid(alpha=0.3)
+        axes.legend(frameon=False)
+    return plots
+
+
 @dataclass
 class Studies:
     train: Examples
@@ -70,7 +93,7 @@ class Studies:
     work: Path
     progress: Progress
 
-    def run(self) -> list[Row]:
+    def run(self) -> list[StudyRow]:
         """Also draws the plots in the work folder, where each result is kept."""
         plain = dataclasses.replace(self.recipe, whiten=False)
         accuracies = [
@@ -92,16 +115,16 @@ class Studies:
         curves = {"numbers in a patch": {size: 3.0 * size**2 for size in sizes}}
         for (kind, size), row in dimensions.items():
             curves.setdefault(f"intrinsic, {kind}", {})[size] = row.measured
-        for title, svg in plots.of_patch_studies(accuracies, curves).items():
+        for title, svg in _plots(accuracies, curves).items():
             (self.work / f"{title.lower().replace(' ', '-')}.svg").write_bytes(svg)
         return [*accuracies, *dimensions.values()]
 
-    def _row(self, study: str, published: float | None, measure: Callable[[], float]) -> Row:
+    def _row(self, study: str, published: float | None, measure: Callable[[], float]) -> StudyRow:
         name = ids.of(repr((study, self.recipe, self.train.digest, self.test.digest)).encode())
         if not (file := self.work / f"{name}.json").exists():
             self.progress(study)
             file.write_text(json.dumps(measure()))
-        return Row(study, published, json.loads(file.read_text()))
+        return StudyRow(study, published, json.loads(file.read_text()))
 
     def _accuracy(self, answers: Tensor) -> float:
         """In percent, on the first test images. They are in the order of their hashes."""
@@ -156,7 +179,7 @@ class Studies:
         stored, answers = _whitened(drawn, *space), []
         for image in self.test.of(np.arange(min(_VOTING_QUERIES, len(self.test.labels)))):
             own = sliding_window_view(image, (size, size), (0, 1)).reshape(-1, drawn.shape[1])
-            positions = nearest(_whitened(own.copy(), *space), stored, _VOTERS)
+            positions = nearest(_whitened(own.copy(), *space), stored, _NEIGHBORS)
             answers.append(self._votes(self.train.labels[owners], positions).sum((0, 1)).argmax())
         return self._accuracy(torch.stack(answers))
 
@@ -173,7 +196,7 @@ class Studies:
 
 def study(
     train: str, test: str, recipe: Recipe, work: Path, engines: Engines, progress: Progress
-) -> list[Row]:
+) -> list[StudyRow]:
     listed = [Queries.of([source], SourceOptions(), None) for source in (train, test)]
     paths = [path for queries in listed for path in queries.paths.values()]
     work.mkdir(parents=True, exist_ok=True)

@@ -10,11 +10,10 @@ from typing import Any
 from raykb import limits, sources
 from raykb.analysis import output_kinds, overwriting, plots
 from raykb.analysis import report as reports
+from raykb.analysis.scratch_banks import ScratchBanks, accuracy, queries_of, sharded_bank_of
 from raykb.api import PathLike
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError
-from raykb.execution.engines import Engines
-from raykb.experiments.encodings import Encodings, accuracy, queries_of, sharded_bank_of
 from raykb.io import storage
 from raykb.pipelines.classify import ClassifyOptions
 from raykb.progress import Progress, silent
@@ -23,7 +22,7 @@ from raykb.vote.options import VoteOptions
 
 
 @dataclass(frozen=True)
-class Continual(Result):
+class ContinualResult(Result):
     steps: list[dict[str, Any]]
     task_incremental: float  # The mean over the tasks, after the last step.
     class_incremental: float  # The mean over the steps.
@@ -50,21 +49,43 @@ def continual(
     engine: str = "auto",
     ray_address: str | None = None,
     progress: Progress = silent,
-) -> Continual:
-    """Splits the classes into tasks at random, and scores the bank after each task is added."""
+) -> ContinualResult:
+    """Splits the classes into tasks at random, and scores the bank after each task is added.
+
+    Args:
+        train: A labelled source, whose classes are added step by step.
+        test: A source with other images of those classes.
+        steps: How many tasks the classes are split into.
+        encoder: The model that encodes the images; clip-vit-b32 by default.
+        k: How many neighbors vote.
+        vote: "ridge" (the default), "majority" or "zero-shot".
+        seed: Decides the order of the classes.
+        keep: A local folder that keeps the encoded images for another run.
+        report: An HTML file for the plot of the accuracies.
+        engine: Where the images are encoded, as for `Bank`.
+        ray_address: A Ray cluster to join.
+        progress: Called with a stage's name, the items done and their total.
+    """
     limits.check_positive(steps=steps)
-    voting = ClassifyOptions(VoteOptions.of(vote, k))
+    options = ClassifyOptions(VoteOptions.of(vote, k))
     sources.locate([train, test])
-    engines = Engines(engine, ray_address)
     kept = None if keep is None else storage.local_folder(keep, "--keep")
     if report is not None:
         report = overwriting.check(report, output_kinds.CURVES, inputs=[train, test])
     with tempfile.TemporaryDirectory() as scratch:
-        encodings = Encodings(kept or Path(scratch), encoder, engines, progress)
-        stored, queries = encodings.of("train", train), encodings.of("test", test)
-        result = measure(stored, queries, steps, voting, seed, progress)
+        banks = ScratchBanks(
+            kept or Path(scratch),
+            encoder,
+            engine=engine,
+            ray_address=ray_address,
+            progress=progress,
+        )
+        stored, queries = banks.encode("train", train), banks.encode("test", test)
+        result = measure(
+            stored, queries, step_count=steps, options=options, seed=seed, progress=progress
+        )
     if report:
-        text = f"{stored.fingerprint.name}, the {voting.vote_options.vote} vote, {steps} steps."
+        text = f"{stored.fingerprint.name}, the {options.vote_options.vote} vote, {steps} steps."
         reports.write_plots(report, "Continual learning", text, result.plot())
     return result
 
@@ -72,38 +93,46 @@ def continual(
 def measure(
     train: Snapshot,
     test: Snapshot,
-    count: int,
-    voting: ClassifyOptions,
+    *,
+    step_count: int,
+    options: ClassifyOptions,
     seed: int,
     progress: Progress,
-) -> Continual:
+) -> ContinualResult:
+    """Runs the protocol of `continual` on a training and a test set that are already encoded."""
     if train.fingerprint != test.fingerprint:
         raise RaykbError("The training and test vectors are of different encoders.")
     sharded, queries = sharded_bank_of(train), queries_of(test)
     labels = sorted(sharded.moments().counts.keys() & {query.location.label for query in queries})
-    if count > len(labels):
-        raise RaykbError(f"The two sources share {len(labels)} classes, too few for {count} steps.")
+    if step_count > len(labels):
+        raise RaykbError(
+            f"The two sources share {len(labels)} classes, too few for {step_count} steps."
+        )
     random.Random(seed).shuffle(labels)
 
-    def among(chosen: list[str]) -> float:
+    def accuracy_among(chosen: list[str]) -> float:
         # Answers depend only on what a bank holds, so this is the bank with just those classes.
-        held = frozenset(chosen)
-        own = [query for query in queries if query.location.label in held]
-        return accuracy(train, sharded.narrowed(held), voting, own)
+        classes = frozenset(chosen)
+        their_queries = [query for query in queries if query.location.label in classes]
+        return accuracy(train, sharded.narrowed(classes), options, their_queries)
 
     steps: list[dict[str, Any]] = []
-    tasks: list[float] = []
-    for step in range(count):
-        progress("Scoring steps", step, count)
-        start, stop = (len(labels) * number // count for number in (step, step + 1))
+    task_accuracies: list[float] = []
+    for step in range(step_count):
+        progress("Scoring steps", step, step_count)
+        start, stop = (len(labels) * number // step_count for number in (step, step + 1))
         # A query that names its task meets only that task's samples, which later steps never touch.
-        tasks.append(among(labels[start:stop]))
+        task_accuracies.append(accuracy_among(labels[start:stop]))
         steps.append(
             {
                 "classes": stop,
                 "added": labels[start:stop],
-                "task_incremental": fmean(tasks),
-                "class_incremental": among(labels[:stop]),
+                "task_incremental": fmean(task_accuracies),
+                "class_incremental": accuracy_among(labels[:stop]),
             }
         )
-    return Continual(steps, fmean(tasks), fmean(step["class_incremental"] for step in steps))
+    return ContinualResult(
+        steps=steps,
+        task_incremental=fmean(task_accuracies),
+        class_incremental=fmean(step["class_incremental"] for step in steps),
+    )

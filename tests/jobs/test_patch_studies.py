@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from papers import patch_studies
 from raykb.execution.engines import Engines
-from raykb.experiments import patch_studies
 from raykb.patches.recipe import Recipe
 from raykb.progress import silent
 from tests.makers import class_folders

@@ -1,1 +1,0 @@
-"""Whole experiments, built on scratch banks."""
