@@ -27,17 +27,28 @@ _HELD_OUT = 5  # One image in this many is a query.
 def demo(
     folder: PathLike | None = None, *, out: PathLike = "raykb-demo", progress: Progress = silent
 ) -> dict[str, Any]:
-    """Stores four fifths of up to 600 images, classifies the rest, and writes into `out`."""
-    home = storage.local_folder(out, "--out")
-    report = overwriting.check(home / "report.html", output_kinds.REPORT)
-    with storage.writing_to(str(home)):
-        source = storage.resolve(_write_digits(home / "digits") if folder is None else folder)
-    stored, queries = _split(_classes(source, home if folder else None))
-    home.mkdir(parents=True, exist_ok=True)
-    bank = Bank(_vacant(home), engine="local", progress=progress)
+    """Stores four fifths of up to 600 images, classifies the rest, and writes into `out`.
+
+    Args:
+        folder: Your own class folders. Without one the demo uses handwritten digits, which need
+            the `demo` extra.
+        out: A local folder for the bank and the report.
+        progress: Called with a stage's name, the items done and their total.
+
+    Returns:
+        The fields of `Bank.eval`, the number of stored `samples`, and the paths of the `bank`,
+        the `report` and an `example` query.
+    """
+    out_folder = storage.local_folder(out, "--out")
+    report = overwriting.check(out_folder / "report.html", output_kinds.REPORT)
+    with storage.writing_to(str(out_folder)):
+        source = storage.resolve(_write_digits(out_folder / "digits") if folder is None else folder)
+    stored, queries = _split(_images_by_label(source, ignored=out_folder if folder else None))
+    out_folder.mkdir(parents=True, exist_ok=True)
+    bank = Bank(_unused_bank_path(out_folder), engine="local", progress=progress)
     with tempfile.TemporaryDirectory() as scratch:
-        added = bank.add(_manifest(Path(scratch, "stored.csv"), stored))
-        scores = bank.eval(_manifest(Path(scratch, "queries.csv"), queries), report=report)
+        added = bank.add(_write_manifest(Path(scratch, "stored.csv"), stored))
+        scores = bank.eval(_write_manifest(Path(scratch, "queries.csv"), queries), report=report)
     return scores.to_dict() | {
         "samples": added.added,
         "bank": bank.address,
@@ -46,18 +57,24 @@ def demo(
     }
 
 
-def _vacant(home: Path) -> Path:
+def _unused_bank_path(out_folder: Path) -> Path:
     """A path for a new bank. An earlier demo's may have been added to, so it is left alone."""
-    path, number = home / "bank", 1
+    path, number = out_folder / "bank", 1
     while Snapshot.find(str(path)):
         number += 1
-        path = home / f"bank-{number}"
+        path = out_folder / f"bank-{number}"
     return path
 
 
 def _write_digits(folder: Path) -> Path:
     """The 8×8 digits of Alpaydin and Kaynak (UCI, CC BY 4.0), which scikit-learn ships."""
-    from sklearn.datasets import load_digits
+    try:
+        from sklearn.datasets import load_digits
+    except ModuleNotFoundError:
+        raise RaykbError(
+            "The demo's handwritten digits come with scikit-learn, which is not installed. "
+            "Name your own class folders, or run: pip install 'raykb[demo]'"
+        ) from None
 
     digits = load_digits()
     paths = [folder / str(label) / f"{n:04}.png" for n, label in enumerate(digits.target)]
@@ -72,7 +89,8 @@ def _write_digits(folder: Path) -> Path:
     return folder
 
 
-def _classes(source: str, ignored: Path | None) -> dict[str, list[str]]:
+def _images_by_label(source: str, *, ignored: Path | None) -> dict[str, list[str]]:
+    """The uris of each class, but for those under `ignored`, where the demo itself writes."""
     [entry] = sources.locate([source])
     classes = defaultdict(list)
     for item in sources.listing(entry, sources.SourceOptions(command="raykb demo")):
@@ -86,6 +104,7 @@ def _classes(source: str, ignored: Path | None) -> dict[str, list[str]]:
 
 
 def _split(classes: dict[str, list[str]]) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
+    """Random images of each class to store, and others to query, each as a uri and a label."""
     stored, queries = [], []
     generator = random.Random(0)
     for label, uris in classes.items():
@@ -96,7 +115,7 @@ def _split(classes: dict[str, list[str]]) -> tuple[list[tuple[str, str]], list[t
     return stored, queries
 
 
-def _manifest(path: Path, rows: list[tuple[str, str]]) -> Path:
+def _write_manifest(path: Path, rows: list[tuple[str, str]]) -> Path:
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([("path", "label"), *rows])
     return path
