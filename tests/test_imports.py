@@ -8,6 +8,7 @@ import pytest
     ("code", "absent"),
     [
         ("import raykb; raykb.Bank", "torch ray"),
+        ("import raykb.shards.client, raykb.shards.sharded_bank", "torch ray"),
         ("from raykb.cli import app; app(['--help'], standalone_mode=False)", "torch ray lance"),
         (
             "import raykb.encoders.torch_runtime, raykb.search.exact, raykb.patches.training",

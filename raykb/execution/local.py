@@ -12,8 +12,9 @@ from raykb.bank.snapshot import Snapshot
 from raykb.encoders.embedding import Decoder, Embedder, batched
 from raykb.pipelines.answering import Judging, T
 from raykb.records import Piece, Record
+from raykb.shards.client import LocalShards, Scope
 from raykb.shards.parts import Part
-from raykb.shards.sharded_bank import Scope, ShardedBank
+from raykb.shards.sharded_bank import ShardedBank
 
 if TYPE_CHECKING:
     from raykb.shards.shard import Shard
@@ -53,10 +54,7 @@ class LocalEngine:
         if self._origin != (origin := (snapshot.origin, count)):
             self._shards = [Shard(snapshot.address, Part(n, count)) for n in range(count)]
             self._origin = origin
-        held = self._shards
-        return ShardedBank(
-            lambda *call: [shard.ask(*call) for shard in held], Scope(snapshot.version)
-        )
+        return ShardedBank(LocalShards(self._shards), Scope(snapshot.version))
 
 
 def without_pixels(record: Record) -> Record:

@@ -8,6 +8,7 @@ import logging
 import math
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -22,8 +23,9 @@ from raykb.execution import placement, runtime
 from raykb.execution.local import without_pixels
 from raykb.pipelines.answering import Judge, Judging, T
 from raykb.records import Piece, Record
+from raykb.shards.client import Scope, ShardCall
 from raykb.shards.parts import Part, bytes_in_memory
-from raykb.shards.sharded_bank import Scope, ShardedBank
+from raykb.shards.sharded_bank import ShardedBank
 
 # Shares of a CPU that are reserved. Encoders that held all of a node's would starve their own
 # input. At just over a half they leave room however many crowd in, as when another node dies.
@@ -98,9 +100,15 @@ def _rounds(items: Iterable[Any]) -> Iterator[list[dict[str, bytes]]]:
         yield rows
 
 
-def _ask(shards: list[Any], *call: Any) -> list[Any]:
-    with _explaining():
-        return list(ray.get([shard.ask.remote(*call) for shard in shards]))
+@dataclass(frozen=True)
+class ActorShards:
+    """The client of shards that are Ray actors. It can be pickled, so tasks can use it."""
+
+    actors: Sequence[Any]
+
+    def map(self, scope: Scope, call: ShardCall[T]) -> list[T]:
+        with _explaining():
+            return list(ray.get([actor.run.remote(scope, call) for actor in self.actors]))
 
 
 class RayEngine:
@@ -219,7 +227,7 @@ class RayEngine:
         )(Shard)
         parts = (Part(number, layout.shards) for number in range(layout.shards))
         self._shards = [actor.remote(snapshot.address, part, layout.threads) for part in parts]
-        return ShardedBank(functools.partial(_ask, self._shards), Scope(snapshot.version))
+        return ShardedBank(ActorShards(self._shards), Scope(snapshot.version))
 
     def _results(self, dataset: Any) -> Iterator[Any]:
         self._streams.append(tables := _tables(dataset))

@@ -118,7 +118,10 @@ class QueryBatcher:
             with self._metrics.timing("search"):
                 scope, params = view.voter.sharded.scope, view.voter.sharded.params
                 params = None if requests[0].exact else params
-                parts = await view.fleet.ask(scope, "search", np.stack(queries), k, params)
+                matrix = np.stack(queries)
+                parts = await view.fleet.map_async(
+                    scope, lambda shard: shard.search(matrix, k, params)
+                )
                 found = merge(parts, k)
 
         replies, first_record, first_row = [], 0, 0

@@ -4,9 +4,9 @@ import asyncio
 import math
 import time
 import uuid
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
 import ray
@@ -21,9 +21,12 @@ from raykb.execution.placement import Layout
 from raykb.records import Record
 from raykb.search.params import SearchParams
 from raykb.serving.settings import Settings
-from raykb.serving.workers import ONE_LOOP, EncoderServer, ShardServer
+from raykb.serving.workers import ONE_LOOP, REPLICA_OPTIONS, EncoderServer, Replica, ShardServer
+from raykb.shards.client import Scope, ShardCall, T
 from raykb.shards.parts import ShardStatus
-from raykb.shards.sharded_bank import Scope, ShardedBank
+from raykb.shards.sharded_bank import ShardedBank
+
+P = ParamSpec("P")
 
 _WAIT_SECONDS = 30  # For a replica to come back.
 _START_SECONDS = 900
@@ -57,7 +60,7 @@ class Fleet:
     ) -> "Fleet":
         """Returns once every replica has loaded."""
         prefix = _prefix() + uuid.uuid4().hex[:8]
-        shard = ShardServer.options(
+        shard = serve.deployment(ShardServer, **REPLICA_OPTIONS).options(
             num_replicas=layout.replicas,
             max_replicas_per_node=layout.replicas_a_node,
             ray_actor_options={
@@ -93,7 +96,7 @@ class Fleet:
 
     async def load(self, version: int, params: SearchParams | None) -> list[ShardStatus]:
         """Has every replica load a version, so that no query waits for it."""
-        calls = (shard.broadcast("load", version, params).results_async() for shard in self.shards)
+        calls = (_call_all(shard, ShardServer.load, version, params) for shard in self.shards)
         try:
             async with asyncio.timeout(_START_SECONDS):
                 return [replicas[0] for replicas in await asyncio.gather(*calls)]
@@ -101,32 +104,38 @@ class Fleet:
             raise UnavailableError(f"A shard could not load it: {_last_line(error)}") from None
 
     async def is_whole(self) -> bool:
-        pings = asyncio.gather(*(_call(handle, "ping") for handle in self.handles))
+        pings = asyncio.gather(*(_call(handle, Replica.ping) for handle in self.handles))
         try:
             await asyncio.wait_for(pings, 2)
         except (TimeoutError, UnavailableError):
             return False
         return True
 
-    async def ask(self, *call: Any) -> list[Any]:
-        return await asyncio.gather(*(_call(shard, "ask", *call) for shard in self.shards))
+    async def map_async(self, scope: Scope, call: ShardCall[T]) -> list[T]:
+        calls = (_call(shard, ShardServer.run, scope, call) for shard in self.shards)
+        return await asyncio.gather(*calls)
+
+    def map(self, scope: Scope, call: ShardCall[T]) -> list[T]:
+        """Makes a fleet a `ShardClient`. It blocks, so it is for use on a thread."""
+        return self._wait_for(self.map_async(scope, call))
 
     def sharded(self, version: int, params: SearchParams | None = None) -> ShardedBank:
         """For use on a thread, as the vote blocks while it asks the shards."""
-        return ShardedBank(lambda *call: self._wait_for(self.ask(*call)), Scope(version), params)
+        return ShardedBank(self, Scope(version), params)
 
     def encode_texts(self, texts: Sequence[str]) -> np.ndarray:
         """Also for use on a thread."""
-        return self._wait_for(_call(self.encoder, "encode_texts", texts))
+        return self._wait_for(_call(self.encoder, EncoderServer.encode_texts, texts))
 
-    def _wait_for(self, call: Coroutine[Any, Any, Any]) -> Any:
+    def _wait_for(self, call: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(call, self.loop).result()
 
     async def encode(self, records: list[Record], thumbnails: bool = False) -> list[Record]:
         assert self.encoder
         size = min(64, math.ceil(len(records) / self.encoder_count))
         calls = (
-            _call(self.encoder, "encode", batch, thumbnails) for batch in batched(records, size)
+            _call(self.encoder, EncoderServer.encode, batch, thumbnails)
+            for batch in batched(records, size)
         )
         return [record for batch in await asyncio.gather(*calls) for record in batch]
 
@@ -135,11 +144,15 @@ def _encoder_app(fingerprint: Fingerprint, count: int) -> Any:
     nodes = placement.working_nodes()
     hosts = [node for node in nodes if node.gpus] or nodes
     per_node = math.ceil(count / len(hosts))
-    return EncoderServer.options(
-        num_replicas=count,
-        max_replicas_per_node=per_node,
-        ray_actor_options={"num_cpus": _CPU, "num_gpus": _GPU if hosts[0].gpus else 0},
-    ).bind(fingerprint, max(1, int(min(node.cpus for node in hosts) // per_node)))
+    return (
+        serve.deployment(EncoderServer, **REPLICA_OPTIONS)
+        .options(
+            num_replicas=count,
+            max_replicas_per_node=per_node,
+            ray_actor_options={"num_cpus": _CPU, "num_gpus": _GPU if hosts[0].gpus else 0},
+        )
+        .bind(fingerprint, max(1, int(min(node.cpus for node in hosts) // per_node)))
+    )
 
 
 def _start(apps: dict[str, Any]) -> list[Any]:
@@ -179,11 +192,26 @@ def delete(names: Iterable[str]) -> None:
         serve.context._get_global_client().delete_apps(names, blocking=True)
 
 
-async def _call(handle: Any, method: str, *arguments: Any) -> Any:
+async def _call_all(
+    handle: Any,
+    method: Callable[Concatenate[Any, P], Awaitable[T]],
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> list[T]:
+    """Calls a method on every replica of a deployment."""
+    return await handle.broadcast(method.__name__, *args, **kwargs).results_async()
+
+
+async def _call(
+    handle: Any,
+    method: Callable[Concatenate[Any, P], Awaitable[T]],
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> T:
     """Serve does not repeat a call whose replica died under it. Ours only read, so we may."""
     deadline = time.monotonic() + _WAIT_SECONDS
     while time.monotonic() < deadline:
-        response = getattr(handle, method).remote(*arguments)
+        response = getattr(handle, method.__name__).remote(*args, **kwargs)
         result = asyncio.ensure_future(response)
         try:
             # A long search may take its time, as long as some replica answers pings.

@@ -21,6 +21,7 @@ from raykb.serving import fleet as fleets
 from raykb.serving.fleet import Fleet
 from raykb.serving.metrics import Metrics
 from raykb.serving.settings import Settings
+from raykb.shards.client import Scope, ShardCall, ShardClient
 from raykb.shards.parts import ShardStatus, bytes_in_memory
 from raykb.shards.sharded_bank import ShardedBank
 from raykb.vote.options import VoteOptions
@@ -50,6 +51,20 @@ class View:
         if not self.filled:
             raise UnavailableError("The bank holds no samples.")
         return self.filled
+
+
+@dataclass(frozen=True)
+class _BackgroundClient:
+    """Holds each call back for a few seconds if the server has just moved to a new version."""
+
+    client: ShardClient
+    last_move: Callable[[], float]
+
+    def map(self, scope: Scope, call: ShardCall[T]) -> list[T]:
+        deadline = time.monotonic() + _GIVE_WAY_SECONDS
+        while time.monotonic() < min(deadline, self.last_move() + _GIVE_WAY_SECONDS / 2):
+            time.sleep(0.05)
+        return self.client.map(scope, call)
 
 
 class VersionWatcher:
@@ -97,14 +112,7 @@ class VersionWatcher:
 
     def giving_way(self, sharded: ShardedBank) -> ShardedBank:
         """For background work, whose steps then wait a little while the bank is changing."""
-
-        def ask(*call: Any) -> list[Any]:
-            deadline = time.monotonic() + _GIVE_WAY_SECONDS
-            while time.monotonic() < min(deadline, self._last_move + _GIVE_WAY_SECONDS / 2):
-                time.sleep(0.05)
-            return sharded.ask(*call)
-
-        return replace(sharded, ask=ask)
+        return replace(sharded, client=_BackgroundClient(sharded.client, lambda: self._last_move))
 
     async def catch_up(self) -> None:
         """Returns once the server has moved to what the bank holds now, or has failed to."""

@@ -2,10 +2,9 @@
 
 import asyncio
 import contextlib
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-from ray import serve
 
 from raykb import limits
 from raykb.bank import versions
@@ -19,6 +18,7 @@ from raykb.records import Record
 from raykb.search.params import SearchParams
 from raykb.serving.decoding import DecodingProcess
 from raykb.serving.settings import Settings
+from raykb.shards.client import Scope, ShardCall, T
 from raykb.shards.parts import Part, ShardStatus, bytes_in_memory
 
 QUIET = {"log_level": "WARNING", "enable_access_log": False}
@@ -29,7 +29,7 @@ ONE_LOOP = {
         "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
     }
 }
-_COMMON = {
+REPLICA_OPTIONS = {
     "max_ongoing_requests": 32,
     "max_queued_requests": 1024,  # The router admits less than this.
     "health_check_period_s": 2,
@@ -38,8 +38,12 @@ _COMMON = {
 }
 
 
-@serve.deployment(**_COMMON)
-class ShardServer:
+class Replica:
+    async def ping(self) -> None:
+        """Returns only from a replica that has loaded."""
+
+
+class ShardServer(Replica):
     def __init__(
         self, settings: Settings, number: int, layout: Layout, encoder: Fingerprint, first: int
     ) -> None:
@@ -55,18 +59,14 @@ class ShardServer:
             self._shard.load(bank.version, search_params(bank))
             self._shard.warm_up(bank)
 
-    async def ask(self, *call: Any) -> Any:
-        return await asyncio.to_thread(self._shard.ask, *call)
+    async def run(self, scope: Scope, call: ShardCall[T]) -> T:
+        return await asyncio.to_thread(self._shard.run, scope, call)
 
     async def load(self, version: int, params: SearchParams | None) -> ShardStatus:
         return await asyncio.to_thread(self._shard.load, version, params)
 
-    async def ping(self) -> None:
-        """Returns only from a replica that has loaded."""
 
-
-@serve.deployment(**_COMMON)
-class EncoderServer:
+class EncoderServer(Replica):
     def __init__(self, fingerprint: Fingerprint, threads: int) -> None:
         self._embedder = Embedder(fingerprint, threads)
         self._embedder.encoder()(np.zeros((1, *fingerprint.input_shape), np.uint8))
@@ -81,8 +81,5 @@ class EncoderServer:
         async with self._encoding:
             return await asyncio.to_thread(self._embedder, decoded)
 
-    async def encode_texts(self, texts: list[str]) -> np.ndarray:
+    async def encode_texts(self, texts: Sequence[str]) -> np.ndarray:
         return await asyncio.to_thread(text.encode, self._embedder.fingerprint, texts)
-
-    async def ping(self) -> None:
-        """Returns only from a replica that has loaded."""

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from raykb.search import exact
 from raykb.search.blocks import Block
+from raykb.search.bursts import ALONE
 from raykb.search.moments import Moments
 from raykb.search.neighbors import Neighbors, merge
 from raykb.search.params import SearchParams
@@ -74,6 +75,10 @@ class ShardData:
                 found.append(wanted)
                 vectors.append(block.vectors(held.searchsorted(wanted)))
         return np.concatenate(found), np.concatenate(vectors)
+
+    def burst_numbers(self, rows: np.ndarray) -> np.ndarray:
+        """In a scope without bursts, every sample is alone."""
+        return np.full(len(rows), ALONE)
 
     def moments(self) -> Moments:
         self._moments = self._moments or self._sum(self.blocks)

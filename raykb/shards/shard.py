@@ -4,7 +4,7 @@ import functools
 import threading
 import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import lance
 import numpy as np
@@ -18,10 +18,10 @@ from raykb.errors import RaykbError
 from raykb.search.blocks import Block, Matrix, device_for
 from raykb.search.bursts import Bursts
 from raykb.search.params import SearchParams
+from raykb.shards.client import Scope, ShardCall, T
 from raykb.shards.data import ShardData
 from raykb.shards.distinct import DistinctShardData
 from raykb.shards.parts import Part, ShardStatus
-from raykb.shards.sharded_bank import Scope
 
 if TYPE_CHECKING:  # FAISS is loaded only for a bank with an index.
     from raykb.search.approximate import IndexedBlocks
@@ -63,9 +63,9 @@ class Shard:
         self._segments: Segments | None = None
         self._bytes_read = 0
 
-    def ask(self, scope: Scope, method: str, *arguments: Any) -> Any:
-        """Calls a method of the `ShardData` that this shard has in that scope."""
-        return getattr(self._within(scope), method)(*arguments)
+    def run(self, scope: Scope, call: ShardCall[T]) -> T:
+        """Runs the call on the samples that this shard has in that scope."""
+        return call(self._within(scope))
 
     def _within(self, scope: Scope) -> ShardData:
         if scope.bursts:

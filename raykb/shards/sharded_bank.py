@@ -2,9 +2,8 @@
 
 import functools
 import operator
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,15 +11,7 @@ from raykb.search.bursts import ALONE, Bursts
 from raykb.search.moments import Moments
 from raykb.search.neighbors import Neighbors, merge
 from raykb.search.params import SearchParams
-
-
-class Scope(NamedTuple):
-    """Which samples count. Experiments narrow it to stand for a smaller bank."""
-
-    version: int
-    labels: frozenset[str] | None = None
-    share: float = 1.0  # A random part, chosen by id.
-    bursts: Bursts | None = None  # Of each of these, only its representative counts.
+from raykb.shards.client import Scope, ShardClient
 
 
 class Probe(NamedTuple):
@@ -31,18 +22,14 @@ class Probe(NamedTuple):
     vector: np.ndarray
 
 
-# Calls a method of `ShardData` on every shard: (scope, name, *arguments) to one result a shard.
-Ask = Callable[..., list[Any]]
-
-
 @dataclass(frozen=True)
 class ShardedBank:
-    ask: Ask
+    client: ShardClient
     scope: Scope
     params: SearchParams | None = None  # Without one, search is exact.
 
     def narrowed(self, labels: frozenset[str] | None = None, share: float = 1.0) -> "ShardedBank":
-        return ShardedBank(self.ask, Scope(self.scope.version, labels, share))
+        return ShardedBank(self.client, Scope(self.scope.version, labels, share))
 
     def distinct(self, bursts: Bursts) -> "ShardedBank":
         """The same samples, with one representative in place of each burst."""
@@ -53,22 +40,25 @@ class ShardedBank:
         if not self.scope.bursts:
             return np.full(rows.shape, ALONE)
         ascending, places = np.unique(rows, return_inverse=True)
-        return np.asarray(np.max(self.ask(self.scope, "burst_numbers", ascending), axis=0)[places])
+        parts = self.client.map(self.scope, lambda shard: shard.burst_numbers(ascending))
+        return np.asarray(np.max(parts, axis=0)[places])
 
     def search(self, queries: np.ndarray, k: int) -> Neighbors:
-        return merge(self.ask(self.scope, "search", queries, k, self.params), k)
+        params = self.params
+        return merge(self.client.map(self.scope, lambda shard: shard.search(queries, k, params)), k)
 
     def vectors(self, rows: np.ndarray) -> np.ndarray:
         """The stored vectors of distinct, ascending rows."""
-        found, vectors = zip(*self.ask(self.scope, "vectors", rows), strict=True)
+        parts = self.client.map(self.scope, lambda shard: shard.vectors(rows))
+        found, vectors = zip(*parts, strict=True)
         return np.concatenate(vectors)[np.concatenate(found).argsort()]
 
     def moments(self) -> Moments:
-        total: Moments = functools.reduce(operator.add, self.ask(self.scope, "moments"))
-        return total
+        parts = self.client.map(self.scope, lambda shard: shard.moments())
+        return functools.reduce(operator.add, parts)
 
     def probes(self, count: int, after: str = "", label: str | None = None) -> list[Probe]:
         """The samples with the smallest ids: a random choice that does not depend on history."""
-        parts = self.ask(self.scope, "probes", count, after, label)
+        parts = self.client.map(self.scope, lambda shard: shard.probes(count, after, label))
         pooled = (probe for part in parts for probe in part)
         return sorted(pooled, key=lambda probe: probe.id)[:count]

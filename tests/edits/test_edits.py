@@ -12,9 +12,10 @@ from raykb.bank.snapshot import Snapshot
 from raykb.edits.editor import Editor
 from raykb.encoders.embedding import Decoder, Embedder
 from raykb.records import Location, Record, meta_text
+from raykb.shards.client import Scope
+from raykb.shards.data import ShardData
 from raykb.shards.parts import Part
 from raykb.shards.shard import Shard
-from raykb.shards.sharded_bank import Scope
 from tests.makers import (
     class_folders,
     clusters,
@@ -84,7 +85,8 @@ def test_a_shards_sums_follow_merges_and_edits_exactly(bank, tmp_path):
         scope = Scope(bank.relabel(f"v{8 * step}", to="other").version)
         for number, shard in enumerate(shards):
             fresh = Shard(bank.address, Part(number, 2))
-            assert shard.ask(scope, "moments").digest() == fresh.ask(scope, "moments").digest()
+            followed, expected = (each.run(scope, ShardData.moments) for each in (shard, fresh))
+            assert followed.digest() == expected.digest()
 
 
 def test_samples_are_chosen_by_uri_label_or_meta(filled, photos, tmp_path, monkeypatch):
