@@ -411,7 +411,7 @@ class Bank:
         on_ready: Callable[[dict[str, Any]], None] = print,
     ) -> None:
         """Serves HTTP until interrupted. `on_ready` gets the url, and the token if one was made."""
-        from raykb.serving.server import serve
+        from raykb.serving.deployments.server import serve
         from raykb.serving.settings import Settings
 
         bank, log = self._open(at), storage.resolve_optional(log_answers)

@@ -14,7 +14,7 @@ OPEN_REQUESTS = 128
 
 
 class Quota:
-    """An amount that requests share. Use it on the event loop only."""
+    """A limit on what all requests hold at once. Use it on the event loop only."""
 
     def __init__(self, most: int, refusal: str = OVERLOADED) -> None:
         self._most, self._refusal = most, refusal

@@ -1,35 +1,17 @@
-"""What the server tells Prometheus, through the metrics port of its Ray node."""
+"""What the server measures about itself."""
 
-import contextlib
-import time
-from collections.abc import Iterator, Sequence
-
-from ray.util.metrics import Counter, Gauge, Histogram
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
 
 from raykb.shards.parts import ShardStatus
 
-_SECONDS = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0]
 
+class Metrics(Protocol):
+    def count_request(self, route: str, status: int) -> None: ...
 
-class Metrics:
-    def __init__(self) -> None:
-        self._requests = Counter("raykb_requests", "Requests answered.", ("route", "status"))
-        self._stages = Histogram("raykb_stage_seconds", "Time by stage.", _SECONDS, ("stage",))
-        self._version = Gauge("raykb_bank_version", "The version that answers come from.")
-        self._behind = Gauge("raykb_bank_behind", "1 while the server can't follow its bank.")
-        self._rows = Gauge("raykb_shard_rows", "Samples in each shard.", ("shard",))
+    def timing(self, stage: str) -> AbstractContextManager[None]:
+        """Records how long the block takes, unless it raises."""
 
-    def count(self, route: str, status: int) -> None:
-        self._requests.inc(tags={"route": route, "status": str(status)})
-
-    @contextlib.contextmanager
-    def timing(self, stage: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self._stages.observe(time.perf_counter() - start, {"stage": stage})
-
-    def show(self, version: int, holdings: Sequence[ShardStatus], behind: bool) -> None:
-        self._version.set(version)
-        self._behind.set(int(behind))
-        for number, holding in enumerate(holdings):
-            self._rows.set(holding.labels.total(), {"shard": str(number)})
+    def set_served(self, version: int, shards: Sequence[ShardStatus], *, is_behind: bool) -> None:
+        """Records the version that answers come from, and whether the bank has left it behind."""

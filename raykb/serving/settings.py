@@ -36,7 +36,7 @@ class Tokens:
         read_only = os.environ.get("RAYKB_READ_TOKEN", "").strip()
         return cls(_digest(token), _digest(read_only) if read_only else None)
 
-    def admit(self, token: str) -> bool:
+    def may_read(self, token: str) -> bool:
         known = filter(None, (self.full, self.read_only))
         return any(hmac.compare_digest(_digest(token), digest) for digest in known)
 
@@ -44,7 +44,7 @@ class Tokens:
         return hmac.compare_digest(_digest(token), self.full)
 
 
-def given_token() -> str:
+def token_from_environment() -> str:
     return os.environ.get("RAYKB_TOKEN", "").strip()
 
 

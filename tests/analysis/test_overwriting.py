@@ -176,7 +176,9 @@ def test_an_audit_of_another_bank_keeps_its_decisions(bank, tmp_path):
 @pytest.mark.parametrize("name", ["bank.parquet", "notes.txt", "logs"])
 def test_a_server_appends_only_to_a_log(bank, tmp_path, name, monkeypatch):
     served = []
-    monkeypatch.setattr("raykb.serving.server.serve", lambda *arguments: served.append(arguments))
+    monkeypatch.setattr(
+        "raykb.serving.deployments.server.serve", lambda *arguments: served.append(arguments)
+    )
     put(tmp_path / "notes.txt", "mine")
     put(tmp_path / "logs/answers.jsonl", '{"uri": "a.jpg"}\n')
     with pytest.raises(RaykbError, match="Name another file"):

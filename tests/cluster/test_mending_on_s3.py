@@ -7,7 +7,7 @@ import pytest
 import raykb
 from raykb.io import storage
 from raykb.records import Location, Record
-from raykb.serving.answer_log import AnswerLog
+from raykb.serving.http.answer_log import AnswerLog
 from raykb.vote.options import VoteOptions
 from tests.makers import clusters, vector_file
 
@@ -51,7 +51,7 @@ def test_an_output_replaces_only_an_earlier_one_that_is_no_source(s3, tmp_path):
 def test_answers_are_logged_to_a_folder(s3):
     async def log():
         kept, query = AnswerLog("s3://raykb/answers"), Record(Location("", "q"), vector=np.ones(2))
-        await kept.keep([query], [raykb.Failure("q", "damaged")], VoteOptions.of())
+        await kept.append([query], [raykb.Failure("q", "damaged")], VoteOptions.of())
         await kept.flush()
 
     asyncio.run(log())

@@ -12,15 +12,17 @@ from starlette.responses import Response
 from starlette.testclient import TestClient
 
 from raykb import limits
-from raykb.serving import receiving
-from raykb.serving.gate import Gate
+from raykb.serving.http import receiver
+from raykb.serving.http.gate import Gate
+from raykb.serving.http.strict import StrictRoute
 from raykb.serving.load import Quota
 from raykb.serving.settings import Tokens
-from raykb.serving.strict import StrictRoute
 
 
 def gate_before(app, most_requests=2):
-    metrics = SimpleNamespace(count=lambda *_: None, timing=lambda _: contextlib.nullcontext())
+    metrics = SimpleNamespace(
+        count_request=lambda *_: None, timing=lambda _: contextlib.nullcontext()
+    )
     return Gate(app, Tokens.of("secret"), metrics, Quota(most_requests))
 
 
@@ -92,7 +94,7 @@ def test_a_body_of_unstated_length_is_cut_off_at_the_limit():
 )
 def test_the_oldest_stalled_body_makes_room_for_a_new_one(monkeypatch, settings, sent):
     for name, value in settings.items():
-        monkeypatch.setattr(receiving, name, value)
+        monkeypatch.setattr(receiver, name, value)
 
     async def scenario():
         client = client_of(gate_before(echo))
@@ -108,8 +110,8 @@ def test_the_oldest_stalled_body_makes_room_for_a_new_one(monkeypatch, settings,
 
 
 def test_a_body_without_room_is_refused_and_those_under_way_go_on(monkeypatch):
-    monkeypatch.setattr(receiving, "HELD_BYTES", 15)
-    monkeypatch.setattr(receiving, "SLOW_SECONDS", 1000)
+    monkeypatch.setattr(receiver, "HELD_BYTES", 15)
+    monkeypatch.setattr(receiver, "SLOW_SECONDS", 1000)
 
     async def scenario():
         client = client_of(gate_before(echo))

@@ -1,4 +1,4 @@
-"""Decoding clients' images in a process apart, which has a limit on its memory and time.
+"""Decoding clients' images in a separate process, with limits on its memory and time.
 
 A header does not show all that a file will cost, and a thread could not be stopped half-way.
 """

@@ -16,7 +16,7 @@ from raykb.vote.answer import Answer, Failure
 from raykb.vote.options import VoteOptions
 
 _UPLOAD_SECONDS = 10
-_MOST_WAITING = 200_000_000  # Characters.
+_MOST_BUFFERED_CHARACTERS = 200_000_000
 
 
 class AnswerLog:
@@ -24,13 +24,13 @@ class AnswerLog:
 
     def __init__(self, address: str) -> None:
         self._address = address
-        self._lines: list[str] = []
-        self._waiting = 0  # Their characters.
+        self._lines: list[str] = []  # Those that wait for the next upload to S3.
+        self._buffered_characters = 0
         self._writing = asyncio.Lock()
         if storage.is_s3(address):
             self._uploading = asyncio.create_task(self._upload())
 
-    async def keep(
+    async def append(
         self,
         queries: Sequence[Record],
         answers: Sequence[Answer | Failure],
@@ -38,27 +38,27 @@ class AnswerLog:
     ) -> None:
         """Raises if the answers can't be kept, so that none is given without a trace."""
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
-        asked = {"time": now, "vote": vote_options.vote, "k": vote_options.k}
-        unwritten = (
-            json.dumps(asked | {"query_id": query.id or None} | answer.to_dict()) + "\n"
+        request = {"time": now, "vote": vote_options.vote, "k": vote_options.k}
+        lazy_lines = (
+            json.dumps(request | {"query_id": query.id or None} | answer.to_dict()) + "\n"
             for query, answer in zip(queries, answers, strict=True)
         )
-        lines = await asyncio.to_thread(list, unwritten)
+        lines = await asyncio.to_thread(list, lazy_lines)
         if not storage.is_s3(self._address):
             async with self._writing:
                 await asyncio.to_thread(_write, self._address, lines)
-        elif self._waiting > _MOST_WAITING:
+        elif self._buffered_characters > _MOST_BUFFERED_CHARACTERS:
             raise StorageError(f"Can't keep answers in {self._address}.")
         else:
             self._lines += lines
-            self._waiting += sum(map(len, lines))
+            self._buffered_characters += sum(map(len, lines))
 
     async def flush(self) -> None:
         async with self._writing:
             if lines := self._lines.copy():
                 await asyncio.to_thread(_write, self._address, lines)
                 del self._lines[: len(lines)]
-                self._waiting -= sum(map(len, lines))
+                self._buffered_characters -= sum(map(len, lines))
 
     async def _upload(self) -> None:
         while True:
@@ -67,8 +67,7 @@ class AnswerLog:
                 await self.flush()
 
 
-def check(address: str) -> None:
-    """Raises unless the place can be written."""
+def check_writable(address: str) -> None:
     storage.check_lasting(address)
     _write(address, [])
 

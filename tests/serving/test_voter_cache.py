@@ -10,8 +10,8 @@ import pytest
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import UnavailableError
 from raykb.execution.local import LocalEngine
-from raykb.serving.follower import View
-from raykb.serving.voters import Voters
+from raykb.serving.controller.view import View
+from raykb.serving.controller.voter_cache import VoterCache
 from raykb.vote.options import VoteOptions
 from raykb.vote.voter import Voter
 from tests.makers import clusters, vector_bank
@@ -21,7 +21,7 @@ SLOW_K = 500  # From this k on, a calibration lasts until the test lets it end.
 
 @pytest.fixture
 def served(tmp_path, monkeypatch):
-    """A follower that stays at one version, and the k of every calibration made for it."""
+    """A watcher that stays at one version, and the k of every calibration made for it."""
     bank = Snapshot.open(vector_bank(tmp_path, *clusters(12)).address)
     voter = Voter.of(LocalEngine().sharded(bank, None), VoteOptions.of())
     view = View(bank, None, [], voter.moments.counts, voter)
@@ -41,7 +41,7 @@ def served(tmp_path, monkeypatch):
 
 def test_trying_many_ks_costs_the_other_clients_no_calibration(served):
     async def scenario():
-        voters = Voters(served)
+        voters = VoterCache(served)
         for k in (None, 5, *range(10, 22), None, 5):
             assert (await voters.get(served.view, VoteOptions.of(k=k))).calibration
 
@@ -51,7 +51,7 @@ def test_trying_many_ks_costs_the_other_clients_no_calibration(served):
 
 def test_new_ks_wait_in_a_short_line_that_holds_up_no_other_vote(served):
     async def scenario():
-        voters = Voters(served)
+        voters = VoterCache(served)
 
         def ask(k):
             return asyncio.ensure_future(voters.get(served.view, VoteOptions.of(k=k)))

@@ -13,14 +13,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from raykb import limits
 from raykb.errors import UnavailableError
+from raykb.serving.http.receiver import Receiver, check_size
 from raykb.serving.load import Quota
 from raykb.serving.metrics import Metrics
-from raykb.serving.receiving import Receiver, check_size
 from raykb.serving.settings import Tokens
 
-_QUERIES = ("/v1/classify", "/v1/search")
-MAY_EDIT = "raykb.may_edit"  # In the scope of a request that has passed.
-_HEADERS = {
+_QUERY_PATHS = ("/v1/classify", "/v1/search")
+MAY_EDIT = "raykb.may_edit"  # A key in the ASGI scope: whether the request's token may edit.
+_HEADERS_BY_STATUS = {
     401: {"WWW-Authenticate": "Bearer"},
     408: {"Connection": "close"},
     503: {"Retry-After": "1"},
@@ -28,11 +28,11 @@ _HEADERS = {
 
 
 def refusal(status: int, reason: str) -> JSONResponse:
-    return JSONResponse({"error": reason}, status, _HEADERS.get(status))
+    return JSONResponse({"error": reason}, status, _HEADERS_BY_STATUS.get(status))
 
 
 def is_edit(scope: Scope) -> bool:
-    return scope["method"] != "GET" and get_route_path(scope) not in _QUERIES
+    return scope["method"] != "GET" and get_route_path(scope) not in _QUERY_PATHS
 
 
 def is_form(headers: Headers) -> bool:
@@ -40,10 +40,12 @@ def is_form(headers: Headers) -> bool:
 
 
 class Gate:
+    """ASGI middleware. It reads the whole body of a request under /v1 before the route runs."""
+
     def __init__(self, app: ASGIApp, tokens: Tokens, metrics: Metrics, requests: Quota) -> None:
         self._app, self._tokens, self._metrics, self._requests = app, tokens, metrics, requests
         self._receiver = Receiver()
-        self._working: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -56,8 +58,10 @@ class Gate:
 
         async def send_counted(message: Message) -> None:
             if message["type"] == "http.response.start":
-                # The route's pattern, not the path, so that clients can't mint label values.
-                self._metrics.count(getattr(scope.get("route"), "path", "none"), message["status"])
+                # The route's pattern, not the path, so that clients can't add metric labels.
+                self._metrics.count_request(
+                    getattr(scope.get("route"), "path", "none"), message["status"]
+                )
             await send(message)
 
         try:
@@ -90,15 +94,16 @@ class Gate:
                 await self._app(scope, body.receive, send_unless_gone)
 
         # When a client leaves, Serve cancels its request and the calls made in its context, but
-        # threads and batches go on. So the work is a task apart, and counts until it has ended.
-        self._working.add(task := asyncio.create_task(work(), context=contextvars.Context()))
-        task.add_done_callback(self._working.discard)
+        # threads and batches go on. So the work has its own task, and counts until it has ended.
+        task = asyncio.create_task(work(), context=contextvars.Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
         waiting = asyncio.shield(task)
         await waiting
 
     def _check_token(self, scope: Scope, headers: Headers) -> None:
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not self._tokens.admit(token.strip()):
+        if scheme.lower() != "bearer" or not self._tokens.may_read(token.strip()):
             raise HTTPException(401, "Send the server's token as: Authorization: Bearer TOKEN")
         scope[MAY_EDIT] = self._tokens.may_edit(token.strip())
         if is_edit(scope) and not scope[MAY_EDIT]:

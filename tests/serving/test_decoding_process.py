@@ -8,7 +8,7 @@ import pytest
 from raykb import encoders, limits
 from raykb.encoders.embedding import Decoder
 from raykb.records import Location, Record
-from raykb.serving.decoding import DecodingProcess
+from raykb.serving.deployments.decoding_process import DecodingProcess
 from tests.makers import picture
 from tests.serving.requests import blank
 

@@ -11,11 +11,11 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from raykb import limits
 from raykb.errors import RaykbError
-from raykb.serving.gate import is_edit
+from raykb.serving.http.gate import is_edit
+from raykb.serving.http.receiver import check_size
 from raykb.serving.load import time_limit
-from raykb.serving.receiving import check_size
 
-_VIEWS_AT_ONCE = 3  # For each GET route, so that together they leave threads for the queries.
+_GETS_AT_ONCE = 3  # For each GET route, so that together they leave threads for the queries.
 
 
 def check_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:
@@ -34,7 +34,7 @@ def check_once(kind: str, names: Iterable[str]) -> None:
 
 
 def parse_json(text: bytes) -> Any:
-    """A value takes far more memory parsed than as text, so they are counted first."""
+    """Counts the values before parsing, because they take far more memory parsed than as text."""
     if sum(map(text.count, (b'"', b"[", b"{"))) > limits.JSON_MARKS:
         raise HTTPException(413, "The JSON has more texts, lists or objects than any route takes.")
     if text.count(b",") >= limits.JSON_VALUES:
@@ -42,7 +42,7 @@ def parse_json(text: bytes) -> Any:
             413, f"The JSON is over the limit of {limits.JSON_VALUES:,} values. Split the request."
         )
     try:
-        # Calls into Python let other threads run. Without them the parser would stop them all.
+        # These hooks call into Python, which lets other threads run during a long parse.
         return json.loads(
             text,
             object_pairs_hook=_as_object,
@@ -74,7 +74,8 @@ class StrictRoute(APIRoute):
     """A route under /v1. It takes only what its function names, and only for a limited time."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle, viewing = super().get_route_handler(), asyncio.Semaphore(_VIEWS_AT_ONCE)
+        handle = super().get_route_handler()
+        get_slots = asyncio.Semaphore(_GETS_AT_ONCE)
 
         async def handle_strictly(request: Request) -> Response:
             names = [name for name, _ in request.query_params.multi_items()]
@@ -86,7 +87,7 @@ class StrictRoute(APIRoute):
             async with time_limit():
                 if request.method != "GET":
                     return await handle(request)
-                async with viewing:
+                async with get_slots:
                     return await handle(request)
 
         return handle_strictly

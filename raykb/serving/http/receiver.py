@@ -32,7 +32,7 @@ def check_size(size: int, most: int) -> None:
 @dataclass(eq=False)
 class Body:
     chunks: deque[bytes] = field(default_factory=deque)
-    size: int = 0  # The room that it has: its stated length, or more if more has come.
+    size: int = 0  # The bytes reserved for it: its stated length, or more if more has come.
     began: float = field(default_factory=time.monotonic)
 
     async def receive(self) -> Message:
@@ -43,11 +43,14 @@ class Body:
 
 
 class Receiver:
-    """When it runs out of room, it drops arriving bodies that are slow, or larger than the new."""
+    """Reads bodies within one budget of bytes.
+
+    When a new body does not fit, it drops those still arriving that are slow or larger than it.
+    """
 
     def __init__(self) -> None:
         self._arriving: dict[Body, asyncio.Timeout] = {}  # The oldest first.
-        self._bytes = 0  # Of those, and of the requests that are being worked on.
+        self._bytes = 0  # Of those bodies, and of the ones that are being worked on.
 
     async def read(self, receive: Receive, stated_bytes: int, most_bytes: int) -> Body:
         body, received = Body(), 0
@@ -95,17 +98,19 @@ class Receiver:
             raise HTTPException(503, OVERLOADED)
         more = max(0, size - body.size)
         while self._bytes + more > HELD_BYTES:
-            slow = time.monotonic() - SLOW_SECONDS
+            slow_before = time.monotonic() - SLOW_SECONDS
             others = (each for each in self._arriving if each.size and each is not body)
-            loser = next((each for each in others if each.size > size or each.began < slow), None)
-            if not loser:
+            droppable = (each for each in others if each.size > size or each.began < slow_before)
+            oldest = next(droppable, None)
+            if not oldest:
                 raise HTTPException(503, OVERLOADED)
-            self._drop(loser)
+            self._drop(oldest)
         body.size += more
         self._bytes += more
 
     def _drop(self, body: Body) -> None:
-        if not (timeout := self._arriving[body]).expired():
+        timeout = self._arriving[body]
+        if not timeout.expired():
             timeout.reschedule(0)  # Wakes its reader, which then refuses the request.
         self._forget(body)
         body.chunks.clear()

@@ -9,14 +9,14 @@ from raykb import limits
 from raykb.edits.editor import EditResult
 from raykb.edits.review import ACCEPT, Decision
 from raykb.records import checked_label
-from raykb.serving.auditing import Auditing
-from raykb.serving.editing import Editing
-from raykb.serving.follower import VersionWatcher
-from raykb.serving.routes.samples import checked_id
-from raykb.serving.strict import StrictModel, StrictRoute
+from raykb.serving.controller.background_audit import BackgroundAudit
+from raykb.serving.controller.version_watcher import VersionWatcher
+from raykb.serving.http.edit_queue import EditQueue
+from raykb.serving.http.routes.samples import checked_id
+from raykb.serving.http.strict import StrictModel, StrictRoute
 
 
-class Choice(StrictModel):
+class DecisionBody(StrictModel):
     id: str
     decision: Literal["accept", "keep", "remove"]
     label: str | None = Field(
@@ -29,37 +29,37 @@ class Choice(StrictModel):
         return Decision(checked_id(self.id), self.decision, self.label, suggested)
 
 
-class Choices(StrictModel):
-    decisions: list[Choice] = Field(max_length=limits.PAGE, fail_fast=True)
+class ReviewBody(StrictModel):
+    decisions: list[DecisionBody] = Field(max_length=limits.PAGE, fail_fast=True)
 
 
-def build(follower: VersionWatcher, editing: Editing) -> APIRouter:
+def build(watcher: VersionWatcher, edits: EditQueue) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["review"], route_class=StrictRoute)
-    auditing = Auditing(follower, editing.index)
+    audit = BackgroundAudit(watcher, edits.index)
 
     @routes.post("/audit", status_code=202)
     async def start() -> dict[str, Any]:
         """Audits the bank in the background, unless that is under way."""
-        auditing.start()
-        return auditing.progress()
+        audit.start()
+        return audit.progress()
 
     @routes.delete("/audit")
     async def stop() -> dict[str, Any]:
         """Stops the audit, and keeps what it has found."""
-        auditing.stop()
-        return auditing.progress()
+        audit.stop()
+        return audit.progress()
 
     @routes.get("/review")
     async def queue(limit: Annotated[int, Query(ge=1, le=limits.PAGE)] = 100) -> dict[str, Any]:
         """What the audit has flagged so far and nobody has dealt with, the worst first."""
-        progress = auditing.progress()
-        findings = await auditing.waiting()
+        progress = audit.progress()
+        findings = await audit.open_findings()
         return progress | {"flagged": len(findings), "findings": findings[:limit]}
 
     @routes.post("/review")
-    async def decide(body: Choices, response: Response, dry_run: bool = False) -> EditResult:
+    async def decide(body: ReviewBody, response: Response, dry_run: bool = False) -> EditResult:
         """Applies decisions as one version."""
-        decisions = [choice.checked() for choice in body.decisions]
-        return await editing.do(lambda editor: editor.review(decisions, dry_run), response)
+        decisions = [each.checked() for each in body.decisions]
+        return await edits.apply(lambda editor: editor.review(decisions, dry_run), response)
 
     return routes

@@ -12,9 +12,9 @@ from starlette.datastructures import FormData, UploadFile
 from raykb import limits, vectors
 from raykb.errors import RaykbError
 from raykb.records import Location, Record, meta_text
-from raykb.serving.gate import is_form
-from raykb.serving.receiving import check_size
-from raykb.serving.strict import StrictModel, check_known, parse_json
+from raykb.serving.http.gate import is_form
+from raykb.serving.http.receiver import check_size
+from raykb.serving.http.strict import StrictModel, check_known, parse_json
 from raykb.sources import memory
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ _PARSER = ThreadPoolExecutor(1)
 _META = TypeAdapter(dict[str, str])
 
 
-class Search(StrictModel):
+class VectorsBody(StrictModel):
     # Without fail_fast, pydantic makes an error for every wrong number.
     vectors: list[Annotated[list[float], Field(fail_fast=True)]] = Field(
         min_length=1, fail_fast=True, description="Made by the bank's encoder."
@@ -53,35 +53,35 @@ class Matches(BaseModel):
     neighbors: list[list[Match]]
 
 
-class Refusal(BaseModel):
+class ErrorBody(BaseModel):
     error: str
 
 
-_PARTS = {
+_QUERY_PARTS = {
     "image": {"type": "array", "items": {"type": "string", "format": "binary"}},
     "meta": {
         "type": "string",
         "description": "A JSON object of text values: one for all images, or one for each.",
     },
 }
-_UPLOAD_PARTS = _PARTS | {"label": {"type": "string"}}
-QUERIES: dict[str, Any] = {
+_UPLOAD_PARTS = _QUERY_PARTS | {"label": {"type": "string"}}
+CLASSIFY_SCHEMA: dict[str, Any] = {
     "requestBody": {
         "required": True,
         "content": {
-            "multipart/form-data": {"schema": {"type": "object", "properties": _PARTS}},
-            "application/json": {"schema": Search.model_json_schema()},
+            "multipart/form-data": {"schema": {"type": "object", "properties": _QUERY_PARTS}},
+            "application/json": {"schema": VectorsBody.model_json_schema()},
         },
     }
 }
 _UPLOAD = {"type": "object", "properties": _UPLOAD_PARTS}
-UPLOAD: dict[str, Any] = {
+UPLOAD_SCHEMA: dict[str, Any] = {
     "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _UPLOAD}}}
 }
-SEARCH: dict[str, Any] = {
+SEARCH_SCHEMA: dict[str, Any] = {
     "requestBody": {
         "required": True,
-        "content": {"application/json": {"schema": Search.model_json_schema()}},
+        "content": {"application/json": {"schema": VectorsBody.model_json_schema()}},
     }
 }
 
@@ -93,7 +93,7 @@ def explain(errors: Any) -> str:
 
 
 def agreed(name: str, in_url: T | None, in_body: T | None) -> T | None:
-    """An option that may be given in either place."""
+    """The value of an option that may be given in the URL, in the body, or alike in both."""
     if in_url is not None and in_body is not None and in_url != in_body:
         raise RaykbError(f"The URL and the body disagree on {name}. Give it once.")
     return in_body if in_url is None else in_url
@@ -109,7 +109,7 @@ async def vector_queries(request: Request, dimension: int) -> VectorQueries:
 
 def _vector_queries(text: bytes, dimension: int) -> VectorQueries:
     try:
-        body = Search.model_validate(parse_json(text))
+        body = VectorsBody.model_validate(parse_json(text))
     except ValidationError as error:
         raise RaykbError(explain(error.errors())) from None
     if len(body.vectors) > limits.REQUEST_VECTORS:
@@ -122,7 +122,7 @@ def _vector_queries(text: bytes, dimension: int) -> VectorQueries:
 
 async def image_records(request: Request) -> list[Record]:
     async with _form(request) as form:
-        check_known("form part", form, _PARTS)
+        check_known("form part", form, _QUERY_PARTS)
         return await _images(form)
 
 

@@ -10,19 +10,19 @@ from raykb.bank.rows import RowIndex
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError
 from raykb.records import Location, Record
-from raykb.serving.follower import VersionWatcher
+from raykb.serving.controller.version_watcher import VersionWatcher
 
 _BATCH = 256
 
 
-class Auditing:
-    def __init__(self, follower: VersionWatcher, index: RowIndex) -> None:
-        self._follower, self._index = follower, index
+class BackgroundAudit:
+    def __init__(self, watcher: VersionWatcher, index: RowIndex) -> None:
+        self._watcher, self._index = watcher, index
         self._flagged: list[Finding] = []
         self._checked = 0
         self._state, self._error = "new", ""
         self._running: asyncio.Task[None] | None = None
-        # A stopped audit still ends its batch, so the next one must wait for the same thread.
+        # A stopped audit still finishes its batch. With one thread, the next audit waits for that.
         self._thread = ThreadPoolExecutor(1)
 
     def start(self) -> None:
@@ -35,13 +35,16 @@ class Auditing:
             self._state = "stopped"
 
     def progress(self) -> dict[str, Any]:
-        samples = self._follower.view.labels.total()
+        samples = self._watcher.view.labels.total()
         counts = {"checked": min(self._checked, samples), "samples": samples}
         return {"audit": self._state, "reason": self._error or None} | counts
 
-    async def waiting(self) -> list[Finding]:
-        """Looked up anew each time, so that any edit shortens the queue and any undo refills it."""
-        flagged, classes = sorted(self._flagged, key=worst_first), self._follower.view.labels
+    async def open_findings(self) -> list[Finding]:
+        """The findings that nobody has dealt with yet, the worst first.
+
+        They are checked against the bank each time, so an edit removes one and an undo returns it.
+        """
+        flagged, classes = sorted(self._flagged, key=worst_first), self._watcher.view.labels
 
         def unsettled(bank: Snapshot) -> list[Finding]:
             stored = self._index.fetch(bank, [each.id for each in flagged]).values()
@@ -49,7 +52,7 @@ class Auditing:
             labels = {each.id: each.label for _, each in stored if each.decision not in settled}
             return [e for e in flagged if labels.get(e.id) == e.label and e.suggested in classes]
 
-        return await self._follower.read(unsettled)
+        return await self._watcher.read(unsettled)
 
     async def _run(self) -> None:
         after = ""
@@ -61,8 +64,8 @@ class Auditing:
             self._state, self._error = "stopped", str(error)
 
     async def _check_batch(self, after: str) -> str:
-        """The last id of the batch, or nothing at the end."""
-        with self._follower.lease() as view:
+        """Checks the next samples by id. Returns the last one's id, or "" if none is left."""
+        with self._watcher.lease() as view:
             probes = await asyncio.wrap_future(
                 self._thread.submit(view.voter.sharded.probes, _BATCH, after)
             )

@@ -16,26 +16,10 @@ from raykb.errors import NotFoundError
 from raykb.execution.placement import Layout
 from raykb.records import Record
 from raykb.search.params import SearchParams
-from raykb.serving.decoding import DecodingProcess
+from raykb.serving.deployments.decoding_process import DecodingProcess
 from raykb.serving.settings import Settings
 from raykb.shards.client import Scope, ShardCall, T
 from raykb.shards.parts import Part, ShardStatus, bytes_in_memory
-
-QUIET = {"log_level": "WARNING", "enable_access_log": False}
-# Nothing here blocks its event loop, so Serve need not pass each call between three threads.
-ONE_LOOP = {
-    "env_vars": {
-        "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
-        "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
-    }
-}
-REPLICA_OPTIONS = {
-    "max_ongoing_requests": 32,
-    "max_queued_requests": 1024,  # The router admits less than this.
-    "health_check_period_s": 2,
-    "graceful_shutdown_wait_loop_s": 0.2,
-    "logging_config": QUIET,
-}
 
 
 class Replica:
@@ -45,17 +29,23 @@ class Replica:
 
 class ShardServer(Replica):
     def __init__(
-        self, settings: Settings, number: int, layout: Layout, encoder: Fingerprint, first: int
+        self,
+        settings: Settings,
+        number: int,
+        layout: Layout,
+        encoder: Fingerprint,
+        *,
+        first_version: int,
     ) -> None:
-        from raykb.shards.shard import Shard
+        from raykb.shards.shard import Shard  # Imports torch, which the router does without.
 
         self._shard = Shard(settings.bank, Part(number, layout.shards), layout.threads)
-        # A replica that replaces a dead one starts from the latest version that is its to hold.
-        # If that was purged, it loads the one that it is first asked about.
+        # A replica that replaces a dead one loads the latest version, if that still suits this
+        # fleet. If what it would load was purged, it loads the version it is first asked about.
         with contextlib.suppress(NotFoundError):
             latest = versions.find(Snapshot.open(settings.bank), settings.at)
-            fits = latest.fingerprint == encoder and layout.holds(bytes_in_memory(latest))
-            bank = versions.find(latest, None if fits else first)
+            suits = latest.fingerprint == encoder and layout.holds(bytes_in_memory(latest))
+            bank = versions.find(latest, None if suits else first_version)
             self._shard.load(bank.version, search_params(bank))
             self._shard.warm_up(bank)
 
@@ -67,13 +57,14 @@ class ShardServer(Replica):
 
 
 class EncoderServer(Replica):
-    def __init__(self, fingerprint: Fingerprint, threads: int) -> None:
+    def __init__(self, fingerprint: Fingerprint, *, threads: int) -> None:
         self._embedder = Embedder(fingerprint, threads)
+        # One blank image sets the model up, so that no request waits for that.
         self._embedder.encoder()(np.zeros((1, *fingerprint.input_shape), np.uint8))
         self._decoding = DecodingProcess()
         self._encoding = asyncio.Lock()  # More batches at once would only take memory.
 
-    async def encode(self, records: list[Record], thumbnails: bool) -> list[Record]:
+    async def encode(self, records: list[Record], *, thumbnails: bool) -> list[Record]:
         fingerprint = self._embedder.fingerprint
         decoder = Decoder(fingerprint, thumbnails=thumbnails, most_pixels=limits.DECODE_PIXELS)
         # Calls take turns image by image, so a small one does not wait for all of a large one.

@@ -16,14 +16,16 @@ from raykb.errors import NotFoundError, RaykbError
 from raykb.pipelines import compatibility
 from raykb.pipelines.answering import Classifier
 from raykb.records import Location, Record, checked_label, clean_label
-from raykb.serving import bodies
-from raykb.serving.editing import Editing
-from raykb.serving.follower import VersionWatcher
+from raykb.serving.controller.version_watcher import VersionWatcher
+from raykb.serving.http import bodies
+from raykb.serving.http.edit_queue import EditQueue
+from raykb.serving.http.strict import StrictModel, StrictRoute
 from raykb.serving.load import Load, time_limit
-from raykb.serving.strict import StrictModel, StrictRoute
+from raykb.shards.client import Scope
+from raykb.shards.sharded_bank import ShardedBank
 
 
-class Relabelling(StrictModel):
+class RelabelBody(StrictModel):
     label: str
 
 
@@ -34,17 +36,19 @@ def checked_id(text: str) -> str:
     return text
 
 
-def build(follower: VersionWatcher, editing: Editing, load: Load) -> APIRouter:
+def build(watcher: VersionWatcher, edits: EditQueue, load: Load) -> APIRouter:
     routes = APIRouter(prefix="/v1/samples", tags=["samples"], route_class=StrictRoute)
 
     async def stored(id_: str, columns: Sequence[str] = ()) -> tuple[schema.Sample, Any]:
+        """The sample, and its value in the first of those columns."""
+
         def read(bank: Snapshot) -> tuple[schema.Sample, Any]:
-            row, sample = editing.index.fetch(bank, [checked_id(id_)]).get(id_, (0, None))
+            row, sample = edits.index.fetch(bank, [checked_id(id_)]).get(id_, (0, None))
             if not sample or sample.is_note:
                 raise NotFoundError(f"No sample has the id {id_}.")
             return sample, bank.take([row], columns)[0] if columns else None
 
-        return await follower.read(read)
+        return await watcher.read(read)
 
     @routes.get("")
     async def page(
@@ -54,8 +58,8 @@ def build(follower: VersionWatcher, editing: Editing, load: Load) -> APIRouter:
     ) -> dict[str, Any]:
         """The samples of the bank or of one class, in the order of their ids."""
         label = None if label is None else clean_label(label)
-        with follower.lease() as view:
-            sharded = view.fleet.sharded(view.bank.version)
+        with watcher.lease() as view:
+            sharded = ShardedBank(view.fleet, Scope(view.bank.version))
             found = await asyncio.to_thread(sharded.probes, limit + 1, after, label)
         return {
             "version": view.bank.version,
@@ -67,30 +71,35 @@ def build(follower: VersionWatcher, editing: Editing, load: Load) -> APIRouter:
             "next": found[limit - 1].id if len(found) > limit else None,
         }
 
-    @routes.post("", openapi_extra=bodies.UPLOAD)
+    @routes.post("", openapi_extra=bodies.UPLOAD_SCHEMA)
     async def upload(request: Request, response: Response) -> dict[str, Any]:
         """Stores images under a label, with their bytes. One unreadable image stops them all."""
-        editing.check_open()
+        edits.check_editable()
         records, label = await bodies.labelled_images(request)
         label = checked_label(label)
-        with load.images.hold(len(records)), follower.lease() as view:
-            compatibility.check_takes_images(fingerprint := view.bank.fingerprint)
+        with load.images.hold(len(records)), watcher.lease() as view:
+            fingerprint = view.bank.fingerprint
+            compatibility.check_takes_images(fingerprint)
             async with time_limit():
                 encoded = await view.fleet.encode(records, thumbnails=True)
         for record, sent in zip(encoded, records, strict=True):
             if record.error:
                 raise RaykbError(f"{record.location.uri}: {record.error}")
             record.data = sent.data
-        edited = await editing.do(lambda e: e.upload(encoded, label, fingerprint), response)
+        edited = await edits.apply(
+            lambda editor: editor.upload(encoded, label, fingerprint), response
+        )
         return edited.to_dict() | {"id": encoded[0].id, "ids": [record.id for record in encoded]}
 
     @routes.patch("")
     async def rename(
-        label: str, to: Relabelling, response: Response, dry_run: bool = False
+        label: str, to: RelabelBody, response: Response, dry_run: bool = False
     ) -> EditResult:
         """Renames a class, or merges it into another."""
-        chosen = Selection.of((), label, None)
-        return await editing.do(lambda e: e.relabel(chosen, to.label, dry_run), response)
+        selection = Selection.of((), label, None)
+        return await edits.apply(
+            lambda editor: editor.relabel(selection, to.label, dry_run), response
+        )
 
     @routes.get("/{id}")
     async def show(id: str) -> dict[str, Any]:
@@ -107,14 +116,15 @@ def build(follower: VersionWatcher, editing: Editing, load: Load) -> APIRouter:
     async def thumbnail(id: str) -> Response:
         """A small JPEG. A sample that was added as a vector has none."""
         _, column = await stored(id, ["thumbnail"])
-        if not (picture := column[0].as_py()):
+        picture = column[0].as_py()
+        if not picture:
             raise NotFoundError("This sample was added as a vector, and has no picture.")
         return Response(picture, media_type="image/jpeg", headers={"Cache-Control": "no-store"})
 
     @routes.get("/{id}/vote")
     async def vote(id: str) -> dict[str, Any]:
         """What the other samples make of this one, as in the audit."""
-        with follower.lease() as view:
+        with watcher.lease() as view:
             sample, column = await stored(id, [view.bank.vector.name])
             query = Record(
                 Location("", sample.locations[0].uri), id, vector=vectors.from_arrow(column)[0]
@@ -126,16 +136,18 @@ def build(follower: VersionWatcher, editing: Editing, load: Load) -> APIRouter:
 
     @routes.patch("/{id}")
     async def relabel(
-        id: str, to: Relabelling, response: Response, dry_run: bool = False
+        id: str, to: RelabelBody, response: Response, dry_run: bool = False
     ) -> EditResult:
         """Gives a sample another label."""
-        chosen = Selection((checked_id(id),))
-        return await editing.do(lambda e: e.relabel(chosen, to.label, dry_run), response)
+        selection = Selection((checked_id(id),))
+        return await edits.apply(
+            lambda editor: editor.relabel(selection, to.label, dry_run), response
+        )
 
     @routes.delete("/{id}")
     async def remove(id: str, response: Response, dry_run: bool = False) -> EditResult:
         """Takes a sample out of all answers. It stays on disk until a purge."""
-        chosen = Selection((checked_id(id),))
-        return await editing.do(lambda e: e.remove(chosen, dry_run), response)
+        selection = Selection((checked_id(id),))
+        return await edits.apply(lambda editor: editor.remove(selection, dry_run), response)
 
     return routes

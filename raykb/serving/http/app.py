@@ -11,14 +11,15 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from raykb.errors import NotFoundError, RaykbError, StorageError, UnavailableError
-from raykb.serving import bodies
-from raykb.serving.answer_log import AnswerLog
-from raykb.serving.editing import Editing
-from raykb.serving.follower import VersionWatcher
-from raykb.serving.gate import Gate, refusal
+from raykb.serving.controller.version_watcher import VersionWatcher
+from raykb.serving.http import bodies
+from raykb.serving.http.answer_log import AnswerLog
+from raykb.serving.http.edit_queue import EditQueue
+from raykb.serving.http.gate import Gate, refusal
+from raykb.serving.http.query_batcher import QueryBatcher
+from raykb.serving.http.routes import history, queries, review, samples
 from raykb.serving.load import Load
 from raykb.serving.metrics import Metrics
-from raykb.serving.routes import history, queries, review, samples
 from raykb.serving.settings import Tokens
 
 _PAGE = Path(__file__).parents[1] / "page"
@@ -28,8 +29,13 @@ _PAGE_HEADERS = {
 }
 
 
-def build(
-    follower: VersionWatcher, tokens: Tokens, metrics: Metrics, log: AnswerLog | None
+def build_app(
+    watcher: VersionWatcher,
+    batcher: QueryBatcher,
+    load: Load,
+    tokens: Tokens,
+    metrics: Metrics,
+    log: AnswerLog | None,
 ) -> FastAPI:
     app = FastAPIOffline(
         title="raykb",
@@ -38,28 +44,27 @@ def build(
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None},
     )
-    load = Load()
     app.add_middleware(Gate, tokens, metrics, load.requests)
     for kind in (RaykbError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
-    editing = Editing(follower)
+    edits = EditQueue(watcher)
     for routes in (
-        queries.build(follower, load, metrics, log),
-        samples.build(follower, editing, load),
-        review.build(follower, editing),
-        history.build(follower, editing),
+        queries.build(watcher, batcher, metrics, log),
+        samples.build(watcher, edits, load),
+        review.build(watcher, edits),
+        history.build(watcher, edits),
     ):
         app.include_router(
             routes,
             dependencies=[Depends(HTTPBearer(auto_error=False))],  # For /docs; the gate checks it.
-            responses={status: {"model": bodies.Refusal} for status in ("4XX", "503")},
+            responses={status: {"model": bodies.ErrorBody} for status in ("4XX", "503")},
         )
 
     @app.get("/readyz", tags=["health"])
     async def ready() -> dict[str, str]:
         """200 while every shard is loaded, and the server has room for another request."""
         load.requests.check()
-        if not await follower.is_whole():
+        if not await watcher.is_healthy():
             raise UnavailableError("A shard or the encoder is not answering.")
         return {"status": "ready"}
 

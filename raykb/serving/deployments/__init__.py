@@ -1,0 +1,1 @@
+"""All that runs the server on Ray Serve."""

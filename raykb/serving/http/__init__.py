@@ -1,0 +1,1 @@
+"""The HTTP application. It reaches the shards and encoders through a `Fleet`, never by Ray."""
