@@ -18,7 +18,7 @@ from raykb.analysis.evaluation import EvalResult, Scoring
 from raykb.analysis.report import reporting
 from raykb.bank import versions
 from raykb.bank.export import export
-from raykb.bank.index import Setting, search_params
+from raykb.bank.index import search_params
 from raykb.bank.purge import PurgeResult, purge
 from raykb.bank.snapshot import Snapshot
 from raykb.bank.versions import HistoryEntry, Version
@@ -232,7 +232,9 @@ class Bank:
             job = classifying(bank, queries, voting, bool(page), self._engines, self._progress)
             classifier, outcomes = stack.enter_context(job)
             sizes, named = classifier.voter.moments.counts, classifier.voter.classes
-            scoring = Scoring(sizes, named.labels if named else sizes, bank.version, bank.renames())
+            scoring = Scoring(
+                sizes, named.labels if named else sizes, bank.version, bank.settings.renames
+            )
             for outcome in outcomes:
                 scoring.take(outcome)
                 if page:
@@ -263,7 +265,7 @@ class Bank:
     def info(self, *, at: Version | None = None) -> dict[str, Any]:
         """The version, the number of samples in all and by label, the encoder and the index."""
         bank = self._open(at)
-        return bank.info() | {"index": (setting := Setting.of(bank)) and vars(setting)}
+        return bank.info() | {"index": (setting := bank.settings.index) and vars(setting)}
 
     def export(self, file: PathLike, *, at: Version | None = None) -> dict[str, Any]:
         """Writes ids, uris, labels, meta and vectors to a Parquet file."""

@@ -1,11 +1,12 @@
 """Creating a bank and adding versions to it, safely beside other writers."""
 
 import functools
+import itertools
 import os
 import random
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +20,8 @@ from raykb.errors import RaykbError
 from raykb.io import storage
 
 COMMAND_KEY, DESCRIPTION_KEY = "raykb.command", "raykb.description"
+EDITED_KEY, EDITED_COUNT_KEY = "raykb.edited", "raykb.edited_count"
+RECORDED_IDS = 1000  # The most that a commit lists, since readers of its version load them too.
 _PURGE_MARK = "_purged"
 
 
@@ -88,14 +91,26 @@ def _common_key() -> Any:
     return transaction.operation.inserted_rows_filter
 
 
-def update(base: Snapshot, command: Command, **changes: Any) -> Snapshot | None:
+def update(
+    base: Snapshot, command: Command, *, edited: Collection[str] = (), **changes: Any
+) -> Snapshot | None:
+    """Adds, updates and removes fragments. `changes` are the arguments of Lance's Update."""
     operation = lance.LanceOperation.Update(inserted_rows_filter=_common_key(), **changes)
-    return commit(base, command, operation)
+    return commit(base, command, operation, edited=edited)
 
 
-def commit(base: Snapshot, command: Command, operation: Any) -> Snapshot | None:
-    """The new version, or None if another writer came first and the caller must decide again."""
+def commit(
+    base: Snapshot, command: Command, operation: Any, *, edited: Collection[str] | None = None
+) -> Snapshot | None:
+    """The new version, or None if another writer came first and the caller must decide again.
+
+    `edited` has the ids whose stored rows it changes or deletes, or is None if that may be all.
+    The rows of new fragments need no mention. `changes.changed_by` reads both back.
+    """
     properties = {COMMAND_KEY: command.id, DESCRIPTION_KEY: command.description}
+    if edited is not None and command != TIDYING:
+        properties[EDITED_KEY] = " ".join(itertools.islice(edited, RECORDED_IDS))
+        properties[EDITED_COUNT_KEY] = str(len(edited))
     transaction = lance.Transaction(base.version, operation, transaction_properties=properties)
 
     def attempt() -> Snapshot | None:
@@ -108,6 +123,11 @@ def commit(base: Snapshot, command: Command, operation: Any) -> Snapshot | None:
         return base.followed_by(dataset)
 
     return base.io(attempt)
+
+
+def transaction_of(bank: Snapshot) -> lance.Transaction:
+    """The commit that made that version."""
+    return bank.io(lambda: bank.unshared().read_transaction(bank.version))
 
 
 def files_in_use(bank: Snapshot, since: int = 0) -> set[str]:

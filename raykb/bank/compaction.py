@@ -48,13 +48,13 @@ def _fullness(fragment: lance.LanceFragment) -> float:
 
 def rewrite(base: Snapshot, group: Sequence[lance.LanceFragment]) -> Snapshot | None:
     """Copies the live rows of those fragments into new files. None if they changed meanwhile."""
-    are_notes = group[0].fragment_id in {each.fragment_id for each in base.notes}
-
+    are_notes = not base.holds_samples(group[0])
+    facts = [name for name in base.dataset.schema.names if name in schema.FACTS.names]
     index = Index.of(base)
 
     def write() -> list[lance.FragmentMetadata]:
         rows = base.dataset.scanner(
-            columns=schema.FACTS.names if are_notes else None,
+            columns=facts if are_notes else None,
             fragments=group,
             batch_size=1024,
             batch_readahead=1,
@@ -84,5 +84,5 @@ def rewrite(base: Snapshot, group: Sequence[lance.LanceFragment]) -> Snapshot | 
 
 def _still_has(latest: Snapshot, base: Snapshot, group: Sequence[lance.LanceFragment]) -> bool:
     now = {each.fragment_id: each.metadata.to_json() for each in latest.dataset.get_fragments()}
-    alike = (latest.dataset.schema, Index.of(latest)) == (base.dataset.schema, Index.of(base))
+    alike = (latest.field_ids, Index.of(latest)) == (base.field_ids, Index.of(base))
     return alike and all(now.get(f.fragment_id) == f.metadata.to_json() for f in group)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import lance
 
+from raykb.bank import settings
 from raykb.errors import DamagedError
 from raykb.io import storage
 
@@ -53,7 +54,7 @@ def check_files(bank: "Snapshot", known: dict[str, str] | None = None) -> None:
     """
     sizes = {
         entry.address.removeprefix(f"{bank.root}/"): entry.size
-        for folder in ("data", "_deletions")
+        for folder in ("data", "_deletions", settings.FOLDER)
         if storage.find(f"{bank.root}/{folder}")
         for entry in storage.children(f"{bank.root}/{folder}")
     }
@@ -97,6 +98,8 @@ def _faults(
         wanted |= {f"data/{file.path}": file.file_size_bytes for file in fragment.metadata.files}
         if deletions := fragment.deletion_file():
             wanted[deletions] = None
+    if settings_path := settings.path_in(version.schema):
+        wanted[settings_path] = None
     faults = {}
     for path, size in wanted.items():
         if path not in sizes:

@@ -1,12 +1,21 @@
-"""Reading what release 0.1 stored as if it were in today's format."""
+"""Reading a version in format 1, which release 0.1 wrote, as if it were in today's format."""
 
+import json
+from collections.abc import Callable, Sequence
+
+import lance
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raykb.bank.schema import REMOVED
+from raykb.bank.settings import IndexSetting, Settings
+from raykb.encoders.fingerprint import Fingerprint
 from raykb.records import FILE, LOCATION
 
-LOCATIONS = pa.list_(pa.struct(list(LOCATION)[:5]))
-
+# Two rows among the notes had this decision, and JSON for a label.
+_SETTING = "setting"
+_RENAMES_ID, _INDEX_ID = f"{0:032x}", f"{1:032x}"
+_AWAY = "-away"  # Ended the decision of a sample that had lost its last file.
 # A stamp held several values: "12-34", "12-34!", "member:ab-cd", "vector:ab-cd$100", "upload:".
 _STAMP = (
     r"^(?:(?P<kind>member|vector|upload):)?"
@@ -14,15 +23,47 @@ _STAMP = (
 )
 
 
-def upgraded(table: pa.Table) -> pa.Table:
-    """The same rows, with today's columns in place of those that format 1 stored differently."""
-    if "locations" not in table.schema.names:
-        return table
-    locations = _typed(table["locations"].combine_chunks())
-    return table.set_column(table.schema.get_field_index("locations"), "locations", locations)
+def vector_field(columns: pa.Schema) -> pa.Field:
+    """The last column. A reindex gave it a new name, and may have left the old one before it."""
+    return columns.field(-1)
 
 
-def _typed(lists: pa.ListArray) -> pa.ListArray:
+def read_settings(notes: Sequence[lance.LanceFragment], fingerprint: Fingerprint) -> Settings:
+    tables = (each.to_table(["id", "label"], filter=f"decision = '{_SETTING}'") for each in notes)
+    values = {row["id"]: json.loads(row["label"]) for table in tables for row in table.to_pylist()}
+    index = IndexSetting(**values[_INDEX_ID]) if _INDEX_ID in values else None
+    is_current = index and index.encoder == fingerprint.digest  # A reindex left the row there.
+    return Settings(values.get(_RENAMES_ID, {}), index if is_current else None)
+
+
+def read(
+    read_stored: Callable[[list[str]], pa.Table], wanted: Sequence[str], may_be_notes: bool
+) -> pa.Table:
+    """The wanted columns of today's format, and any that `read_stored` adds of its own accord.
+
+    The two rows of settings look like purged samples, of which only the id is left.
+    """
+    stored = [name for name in wanted if name != "is_away"]
+    needs_decision = "is_away" in wanted or ("label" in wanted and may_be_notes)
+    if needs_decision and "decision" not in stored:
+        stored.append("decision")
+    table = read_stored(stored)
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    if "locations" in columns:
+        columns["locations"] = _typed_locations(table["locations"].combine_chunks())
+    if "decision" in columns:
+        decisions = table["decision"]
+        is_setting = pc.equal(decisions, _SETTING).fill_null(False)
+        columns["is_away"] = pc.ends_with(decisions, _AWAY).fill_null(False)
+        plain_decisions = pc.replace_substring(decisions, _AWAY, "")
+        columns["decision"] = pc.if_else(is_setting, REMOVED, plain_decisions)
+        if "label" in columns:
+            columns["label"] = pc.if_else(is_setting, "", table["label"])
+    added = [name for name in table.column_names if name not in stored]
+    return pa.table({name: columns[name] for name in (*wanted, *added)})
+
+
+def _typed_locations(lists: pa.ListArray) -> pa.ListArray:
     source, uri, stamp, label, meta = lists.flatten().flatten()
     stamps = stamp.dictionary_encode()  # All locations in an archive share one.
     kind, state, archive, size, stale = pc.extract_regex(stamps.dictionary, _STAMP).flatten()
@@ -37,21 +78,3 @@ def _typed(lists: pa.ListArray) -> pa.ListArray:
     state, *typed = (values.take(stamps.indices) for values in parsed)
     locations = pa.StructArray.from_arrays([source, uri, state, label, meta, *typed], type=LOCATION)
     return pa.ListArray.from_arrays(pc.subtract(lists.offsets, lists.offsets[0]), locations)
-
-
-def stored(table: pa.Table) -> pa.Table:
-    """The reverse of `upgraded`."""
-    if "locations" not in table.schema.names:
-        return table
-    lists = table["locations"].combine_chunks()
-    source, uri, state, label, meta, kind, _, size, is_stale = lists.flatten().flatten()
-    stamp = pc.binary_join_element_wise(
-        pc.if_else(pc.equal(kind, FILE), "", pc.binary_join_element_wise(kind, "", ":")),
-        state,
-        pc.if_else(pc.equal(size, 0), "", pc.binary_join_element_wise("", size.cast("str"), "$")),
-        pc.if_else(is_stale, "!", ""),
-        "",
-    )
-    flat = pa.StructArray.from_arrays([source, uri, stamp, label, meta], type=LOCATIONS.value_type)
-    locations = pa.ListArray.from_arrays(lists.offsets, flat)
-    return table.set_column(table.schema.get_field_index("locations"), "locations", locations)

@@ -1,7 +1,6 @@
 """The stored index: a setting in each version, a quantiser, and the codes of each data file."""
 
 import functools
-import json
 import posixpath
 import zipfile
 from collections.abc import Iterable, Sequence
@@ -12,7 +11,7 @@ import lance
 import numpy as np
 
 from raykb import vectors
-from raykb.bank import damage, schema
+from raykb.bank import damage
 from raykb.bank.snapshot import ROW, Snapshot, file_of
 from raykb.io import storage
 from raykb.search.params import SearchParams
@@ -25,28 +24,9 @@ LEAST_ROWS = 4096  # A smaller fragment is soon merged, and quick to search exac
 _QUANTISER = "quantiser.npz"
 
 
-@dataclass(frozen=True)
-class Setting:
-    name: str
-    encoder: str  # The digest of the fingerprint that it was made for.
-    lists: int  # To look into, and
-    candidates: int  # to score exactly, for the default vote's k.
-    samples: int  # In the bank when those were chosen,
-    recall: float  # and what they reached.
-
-    @classmethod
-    def of(cls, bank: Snapshot) -> "Setting | None":
-        note = bank.settings.get(schema.INDEX_ID)
-        setting = cls(**json.loads(note.label)) if note else None
-        return setting if setting and setting.encoder == bank.fingerprint.digest else None
-
-    def note(self) -> schema.Sample:
-        return schema.setting(schema.INDEX_ID, vars(self))
-
-
 def search_params(bank: Snapshot, exact: bool = False) -> SearchParams | None:
     """How to search that version's index, if it has one and it is wanted."""
-    if exact or not (setting := Setting.of(bank)):
+    if exact or not (setting := bank.settings.index):
         return None
     # Samples added since may be of kinds that the quantiser never saw, and crowd its codes.
     growth = max(1, bank.count() / setting.samples)
@@ -61,7 +41,7 @@ class Index:
 
     @classmethod
     def of(cls, bank: Snapshot) -> "Index | None":
-        return cls(bank.address, setting.name) if (setting := Setting.of(bank)) else None
+        return cls(bank.address, setting.name) if (setting := bank.settings.index) else None
 
     def _address(self, file: str) -> str:
         return f"{self.bank}/{FOLDER}/{self.name}/{file}"

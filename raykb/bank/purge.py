@@ -13,9 +13,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from raykb.bank import commits, index, traces, versions
+from raykb.bank import commits, index, settings, traces, versions
 from raykb.bank.commits import Command
 from raykb.bank.compaction import rewrite
+from raykb.bank.migration import migrated
 from raykb.bank.rows import RowIndex
 from raykb.bank.snapshot import ROW, Snapshot, file_of
 from raykb.bank.switch import STAGING
@@ -24,7 +25,7 @@ from raykb.io import storage
 from raykb.progress import Progress, silent
 from raykb.results import Result
 
-_FOLDERS = ("data", "_deletions", "_transactions")
+_FOLDERS = ("data", "_deletions", "_transactions", settings.FOLDER)
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
@@ -66,7 +67,7 @@ def purge(
         )
 
     progress("Erasing")
-    traces.erase(bank)
+    traces.erase(migrated(bank))
     bank = _without_dead_rows(bank.latest(), progress)
     for staged in _stagings(bank):
         staged = _without_dead_rows(_without_strangers(staged, bank), progress)
@@ -162,4 +163,7 @@ def _sweep(fence: Snapshot, files: list[str], before: int | None) -> None:
     used = commits.files_in_use(fence)
     if any(file.startswith(f"{fence.address}/{index.FOLDER}/") for file in files):
         used |= index.files_in_use(map(fence.at, versions.numbers(fence)), used)
+    if any(file.startswith(f"{fence.root}/{settings.FOLDER}/") for file in files):
+        paths = (settings.path_in(fence.at(n).dataset.schema) for n in versions.numbers(fence))
+        used |= {f"{fence.root}/{path}" for path in paths if path}
     storage.delete_files(set(files) - used)

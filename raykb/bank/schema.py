@@ -1,32 +1,25 @@
 """How samples are stored. docs/bank.md describes the format."""
 
 import itertools
-import json
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from raykb import vectors
-from raykb.bank import format_1
 from raykb.encoders.fingerprint import FINGERPRINT_KEY, Fingerprint
 from raykb.records import LOCATION, Location
 
-FORMAT = 1
+FORMAT = 2
 FORMAT_KEY = b"raykb.format"
 ORIGIN_KEY = b"raykb.origin"
 FRAGMENT_ROWS = 65_536
+VECTOR_COLUMN = "vector"
 
 # What a person may have decided about a sample. Sources can't move the label of such a sample.
 RELABELLED, KEPT, UPLOADED, REMOVED = "relabelled", "kept", "uploaded", "removed"
-# A relabelled or kept sample that lost its last file leaves a note, in case the file comes back.
-# This maps such a note's decision to the one that the sample then gets again.
-AWAY = {"relabelled-away": RELABELLED, "kept-away": KEPT}
-# Rows with this in place of a decision are no samples. Their label is JSON.
-SETTING = "setting"
-RENAMES_ID, INDEX_ID = SETTING_IDS = f"{0:032x}", f"{1:032x}"
 
 ID = pa.field("id", pa.string(), False, {"lance-schema:unenforced-primary-key": "true"})
 LOCATIONS = pa.list_(LOCATION)
@@ -38,6 +31,7 @@ FACTS = pa.schema(
         ("decision", pa.string()),
         ("locations", LOCATIONS),
         ("has_original", pa.bool_()),
+        ("is_away", pa.bool_()),
     ]
 )
 
@@ -49,32 +43,22 @@ class Sample:
     locations: tuple[Location, ...]
     decision: str | None = None
     has_original: bool = False
+    # It has lost its last file. Its row keeps a person's decision, in case the file comes back.
+    is_away: bool = False
 
     @property
     def is_note(self) -> bool:
-        """Such a row has facts but no content, and lives in a fragment that readers pass over."""
-        return self.decision in (REMOVED, SETTING) or self.is_away
-
-    @property
-    def is_away(self) -> bool:
-        return self.decision in AWAY
+        """A note is a row with facts but no content. It is in a fragment that searches skip."""
+        return self.decision == REMOVED or self.is_away
 
     def removed(self) -> "Sample":
         return Sample(self.id, self.label, self.locations, REMOVED)
 
     def away(self, locations: tuple[Location, ...]) -> "Sample | None":
         """What is left of it without a file: a note of a person's decision, if there was one."""
-        note = next((note for note, decision in AWAY.items() if decision == self.decision), None)
-        return Sample(self.id, self.label, locations, note) if note else None
-
-
-def renames_in(stored: Mapping[str, Sample]) -> dict[str, str]:
-    """From the label that a source gives to what a person has since called that class."""
-    return json.loads(stored[RENAMES_ID].label) if RENAMES_ID in stored else {}
-
-
-def setting(id_: str, values: Mapping[str, object]) -> Sample:
-    return Sample(id_, json.dumps(values, ensure_ascii=False, sort_keys=True), (), SETTING)
+        if self.decision not in (RELABELLED, KEPT):
+            return None
+        return Sample(self.id, self.label, locations, self.decision, is_away=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,19 +68,19 @@ class Content:
     original: bytes | None = None
 
 
-def vector_field(name: str, fingerprint: Fingerprint) -> pa.Field:
+def vector_field(fingerprint: Fingerprint) -> pa.Field:
     """The fingerprint is part of the column, so no commit can change one without the other."""
     kind = pa.list_(pa.float16(), fingerprint.dimension)
-    return pa.field(name, kind, metadata={FINGERPRINT_KEY: fingerprint.to_json()})
+    return pa.field(VECTOR_COLUMN, kind, metadata={FINGERPRINT_KEY: fingerprint.to_json()})
 
 
 def create(fingerprint: Fingerprint) -> pa.Schema:
     content = [("thumbnail", pa.binary()), ("original", pa.large_binary())]
     return described(
         [
-            *format_1.stored(FACTS.empty_table()).schema,
+            *FACTS,
             *content,
-            vector_field("vector", fingerprint),
+            vector_field(fingerprint),
         ]
     )
 
@@ -115,10 +99,10 @@ def samples_of(table: pa.Table | pa.RecordBatch) -> list[Sample]:
     flat = list(map(Location, *(field.to_pylist() for field in lists.flatten().flatten())))
     edges = (lists.offsets.to_numpy() - lists.offsets[0].as_py()).tolist()
     locations = (tuple(flat[start:stop]) for start, stop in itertools.pairwise(edges))
-    id_, label, decision, kept = (
-        table[name].to_pylist() for name in ("id", "label", "decision", "has_original")
+    id_, label, decision, has_original, is_away = (
+        table[name].to_pylist() for name in ("id", "label", "decision", "has_original", "is_away")
     )
-    return list(map(Sample, id_, label, locations, decision, kept))
+    return list(map(Sample, id_, label, locations, decision, has_original, is_away))
 
 
 def rows_table(rows: Sequence[tuple[Sample, Content]], vector: pa.Field) -> pa.Table:

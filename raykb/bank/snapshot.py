@@ -11,7 +11,8 @@ import lance
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raykb.bank import addresses, damage, format_1, schema
+from raykb.bank import addresses, damage, format_1, schema, settings
+from raykb.bank.settings import Settings
 from raykb.encoders.fingerprint import FINGERPRINT_KEY, Fingerprint
 from raykb.errors import RaykbError, StorageError
 from raykb.io import s3, storage
@@ -77,9 +78,13 @@ class Snapshot:
         self.root = root
         self.dataset = dataset
         self.version: int = dataset.version
-        self.vector: pa.Field = dataset.schema.field(-1)
+        self.format = int(stored_format)
+        self.vector: pa.Field = (
+            format_1.vector_field(dataset.schema)
+            if self.format == 1
+            else dataset.schema.field(schema.VECTOR_COLUMN)
+        )
         self.fingerprint = Fingerprint.from_json(self.vector.metadata[FINGERPRINT_KEY])
-        self._settings_in: dict[str, list[schema.Sample]] = {}
 
     @classmethod
     def find(cls, address: str) -> "Snapshot | None":
@@ -120,9 +125,7 @@ class Snapshot:
         return self.followed_by(self.io(lambda: self.dataset.checkout_version(version)))
 
     def followed_by(self, dataset: lance.LanceDataset) -> "Snapshot":
-        other = Snapshot(self.address, dataset, self.root)
-        other._settings_in = dict(self._settings_in)
-        return other
+        return Snapshot(self.address, dataset, self.root)
 
     def latest(self) -> "Snapshot":
         return self.at(self.io(lambda: self.dataset.latest_version))
@@ -136,33 +139,36 @@ class Snapshot:
 
     @functools.cached_property
     def fragments(self) -> list[lance.LanceFragment]:
-        """Those that hold samples."""
-        return [each for each in self.dataset.get_fragments() if self._has_vectors(each)]
+        """The fragments that hold samples."""
+        return [each for each in self.dataset.get_fragments() if self.holds_samples(each)]
 
     @functools.cached_property
     def notes(self) -> list[lance.LanceFragment]:
-        """Those that hold the removed ids and the renamed classes."""
-        return [each for each in self.dataset.get_fragments() if not self._has_vectors(each)]
+        """The other fragments. Their rows are of samples that are removed or away."""
+        return [each for each in self.dataset.get_fragments() if not self.holds_samples(each)]
 
-    def _has_vectors(self, fragment: lance.LanceFragment) -> bool:
-        field = self.dataset.lance_schema.field(self.vector.name).id()
-        return any(field in file.fields for file in fragment.metadata.files)
+    def holds_samples(self, fragment: lance.LanceFragment) -> bool:
+        """A fragment of notes has no file for the thumbnails. Staged vectors have no notes."""
+        if not (thumbnail := self.dataset.lance_schema.field("thumbnail")):
+            return True
+        return any(thumbnail.id() in file.fields for file in fragment.metadata.files)
 
     @functools.cached_property
-    def settings(self) -> dict[str, schema.Sample]:
-        """By id. Only the notes that an earlier version did not have are read."""
-        found = {}
-        for note in self.notes:
-            if (key := repr(note.metadata)) not in self._settings_in:
-                table = self.read(note, schema.FACTS.names)
-                wanted = table.filter(pc.field("decision") == schema.SETTING)
-                self._settings_in[key] = schema.samples_of(wanted) if len(wanted) else []
-            found[key] = self._settings_in[key]
-        self._settings_in = found
-        return {row.id: row for rows in found.values() for row in rows}
+    def field_ids(self) -> tuple[int, ...]:
+        """Lance's numbers for the columns. A data file suits only versions that have the same."""
+        return tuple(field.id() for field in self.dataset.lance_schema.fields())
 
-    def renames(self) -> dict[str, str]:
-        return schema.renames_in(self.settings)
+    @functools.cached_property
+    def settings(self) -> Settings:
+        if self.format == 1:
+            return self.io(lambda: format_1.read_settings(self.notes, self.fingerprint))
+        if not (path := settings.path_in(self.dataset.schema)):
+            return Settings()
+        try:
+            return settings.read(f"{self.root}/{path}")
+        except (StorageError, OSError, ValueError) as error:
+            damage.check_files(self, {path: "is damaged"} if isinstance(error, ValueError) else {})
+            raise
 
     def count(self) -> int:
         return sum(fragment.metadata.num_rows for fragment in self.fragments)
@@ -173,24 +179,37 @@ class Snapshot:
 
     def read(self, fragment: lance.LanceFragment, columns: Sequence[str], **part: Any) -> pa.Table:
         """Columns of a fragment, with ROW. `part` may give an `offset` and a `limit`."""
-        table = self.io(
-            lambda: fragment.to_table(columns=list(columns), with_row_address=True, **part)
-        )
-        return format_1.upgraded(table)
+
+        def read_stored(names: list[str]) -> pa.Table:
+            return self.io(lambda: fragment.to_table(columns=names, with_row_address=True, **part))
+
+        if self.format == 1:
+            return format_1.read(
+                read_stored, columns, may_be_notes=not self.holds_samples(fragment)
+            )
+        return read_stored(list(columns))
 
     def scan(self, columns: Sequence[str], notes: bool = False) -> Iterator[pa.Table]:
         for fragment in self.fragments + (self.notes if notes else []):
             yield self.read(fragment, columns)
 
+    def ids_of_notes(self, wanted: pc.Expression) -> list[str]:
+        """`wanted` may test the label, the decision and is_away."""
+        tables = (self.read(each, ["id", "label", "decision", "is_away"]) for each in self.notes)
+        return [id_ for table in tables for id_ in table.filter(wanted)["id"].to_pylist()]
+
     def take(self, rows: Iterable[int], columns: Sequence[str]) -> pa.Table:
         """Columns of those rows, with ROW, in the bank's order."""
         where = f"{ROW} IN ({','.join(map(str, rows))})"
-        table = self.io(
-            lambda: self.dataset.to_table(
-                columns=list(columns), filter=where, with_row_address=True
+
+        def read_stored(names: list[str]) -> pa.Table:
+            return self.io(
+                lambda: self.dataset.to_table(columns=names, filter=where, with_row_address=True)
             )
-        )
-        return format_1.upgraded(table)
+
+        if self.format == 1:
+            return format_1.read(read_stored, columns, may_be_notes=True)
+        return read_stored(list(columns))
 
     def info(self) -> dict[str, Any]:
         return self.summary(count_labels(self.scan(["label"])))

@@ -3,18 +3,18 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import lance
 import numpy as np
 import pyarrow as pa
-from lance.commit import CommitConflictError
 from lance.fragment import write_fragments
 
 from raykb import vectors
-from raykb.bank import commits, schema
+from raykb.bank import columns, commits, schema, settings
+from raykb.bank.columns import ColumnFile
 from raykb.bank.commits import Command
 from raykb.bank.compaction import compact
+from raykb.bank.migration import migrated
 from raykb.bank.rows import RowIndex
 from raykb.bank.schema import Sample
 from raykb.bank.snapshot import ROW, Snapshot, file_of
@@ -29,13 +29,12 @@ STAGING = "_reindex"
 class Switch:
     def __init__(self, address: str, fingerprint: Fingerprint, command: Command) -> None:
         self._command = command
-        self._field = schema.vector_field(f"vector_{fingerprint.digest[:8]}", fingerprint)
-        columns = schema.described([schema.ID, self._field])
-        self._staged = commits.create(f"{address}/{STAGING}/{fingerprint.digest}", columns)
+        self._field = schema.vector_field(fingerprint)
+        staged_schema = schema.described([schema.ID, self._field])
+        self._staged = commits.create(f"{address}/{STAGING}/{fingerprint.digest}", staged_schema)
         self._index = RowIndex()
         # For each state of a fragment, the data file with its new column. Lost races reuse them.
-        self._files: dict[object, Any] = {}
-        self._schema: Any = None
+        self._files: dict[object, ColumnFile] = {}
         self._mark = commits.purge_mark(address)
         self._address = address
 
@@ -46,8 +45,8 @@ class Switch:
 
     def stage(self, records: Sequence[Record]) -> None:
         matrix = vectors.for_storage(np.array([record.vector for record in records]))
-        columns = [[record.id for record in records], vectors.to_arrow(matrix)]
-        table = pa.table(columns, schema=pa.schema([schema.ID, self._field]))
+        values = [[record.id for record in records], vectors.to_arrow(matrix)]
+        table = pa.table(values, schema=pa.schema([schema.ID, self._staged.vector]))
         staged = None
         while not staged:  # Written anew each time, as the race may have been lost to a purge.
             base = self._staged.latest()
@@ -68,47 +67,35 @@ class Switch:
     def commit(self, bank: Snapshot) -> Snapshot | None:
         """The version with the new vectors, or None if the bank has changed since this one."""
         self.check_unpurged()
-        fragments = [note.metadata for note in bank.notes]
-        for fragment in bank.fragments:
+        if migrated(bank) is not bank:
+            return None
+        new_files = {}
+        for fragment in bank.dataset.get_fragments():
             if (state := _state(bank, fragment)) not in self._files:
                 self._files[state] = self._write_column(bank, fragment)
-            files = [*fragment.metadata.files, self._files[state]]
-            fragments.append(dataclasses.replace(fragment.metadata, files=files))
-        fragments.sort(key=lambda fragment: fragment.id)
-        # Lance refuses a Merge after any other change, and any change decided before a Merge.
-        return commits.commit(
-            bank, self._command, lance.LanceOperation.Merge(fragments, self._schema)
-        )
+            new_files[fragment.fragment_id] = self._files[state]
+        old_schema = bank.dataset.schema
+        new_schema = old_schema.set(old_schema.get_field_index(self._field.name), self._field)
+        without_index = dataclasses.replace(bank.settings, index=None)
+        new_schema = settings.write(bank.root, without_index, new_schema)
+        return columns.commit(bank, self._command, new_schema, new_files=new_files)
 
-    def _write_column(self, bank: Snapshot, fragment: lance.LanceFragment) -> Any:
-        ids = bank.read(fragment, ["id"])["id"].to_pylist()
+    def _write_column(self, bank: Snapshot, fragment: lance.LanceFragment) -> ColumnFile:
+        if bank.holds_samples(fragment):
+            column = self._staged_vectors(bank.read(fragment, ["id"])["id"].to_pylist())
+        else:  # Lance replaces a column only if every fragment has new values for it.
+            column = pa.nulls(fragment.metadata.num_rows, self._field.type)
+        return columns.write(bank, fragment, pa.table([column], schema=pa.schema([self._field])))
+
+    def _staged_vectors(self, ids: list[str]) -> pa.ChunkedArray:
         rows, _ = self._index.locate(self._staged, ids)
-        staged = self._staged.take(rows.tolist(), [self._field.name])
-        column = staged[self._field.name].take(staged[ROW].to_numpy().searchsorted(rows))
-        table = pa.table([column], schema=pa.schema([self._field]))
-        merged, self._schema = bank.io(lambda: fragment.merge_columns(table.to_reader()))
-        return merged.files[-1]
+        name = self._staged.vector.name
+        staged = self._staged.take(rows.tolist(), [name])
+        return staged[name].take(staged[ROW].to_numpy().searchsorted(rows))
 
 
 def _state(bank: Snapshot, fragment: lance.LanceFragment) -> object:
-    return bank.vector.name, file_of(fragment, bank.dataset, "id"), fragment.deletion_file()
-
-
-def drop_old_vectors(bank: Snapshot) -> Snapshot:
-    """Readers use the last column, so the one before it is only dead weight after a switch."""
-
-    def attempt() -> bool:
-        dataset = Snapshot.open(bank.address).dataset
-        try:
-            if old := [name for name in dataset.schema.names[:-1] if name.startswith("vector")]:
-                dataset.drop_columns(old)
-        except CommitConflictError:
-            return False
-        return True
-
-    while not bank.io(attempt):
-        pass
-    return bank.latest()
+    return bank.field_ids, file_of(fragment, bank.dataset, "id"), fragment.deletion_file()
 
 
 def drop_staged(address: str, fingerprint: Fingerprint) -> None:

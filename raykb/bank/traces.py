@@ -14,46 +14,54 @@ from raykb.bank.writer import Change, Writer
 
 def unerased(bank: Snapshot) -> list[str]:
     """The removed samples of which more than the id is left."""
-    return _notes(bank, (pc.field("decision") == schema.REMOVED) & (pc.field("label") != ""))
+    return bank.ids_of_notes((pc.field("decision") == schema.REMOVED) & (pc.field("label") != ""))
 
 
 def erase(bank: Snapshot) -> None:
-    """Commits a version with only the ids of removed samples, and no rename to an empty class."""
+    """Commits versions with only the ids of removed samples, and no rename to an empty class."""
+    writer = Writer(bank.address, None, commits.TIDYING)
+    _erase_notes(writer)
+    _erase_renames(writer)
+
+
+def _erase_notes(writer: Writer) -> None:
+    def select(latest: Snapshot) -> list[str]:
+        return unerased(latest) + latest.ids_of_notes(pc.field("is_away"))
+
+    def decide(stored: Mapping[str, Sample]) -> tuple[Change, None]:
+        change = Change()
+        for id_, note in stored.items():
+            change.samples[id_] = None if note.is_away else Sample(id_, "", (), schema.REMOVED)
+        return change, None
+
+    writer.change(select, decide)
+
+
+def _erase_renames(writer: Writer) -> None:
     former_names: dict[str, str] = {}
 
     def select(latest: Snapshot) -> list[str]:
         nonlocal former_names
         former_names = _former_names_of_empty_classes(latest)
-        away = _notes(latest, pc.field("decision").isin(list(schema.AWAY)))
-        return [schema.RENAMES_ID, *unerased(latest), *away, *_listed_under(latest, former_names)]
+        return _listed_under(latest, former_names)
+
+    def with_former_names(sample: Sample) -> Sample:
+        """This sample has left such a class. Its locations get the source's own label back."""
+        locations = (e._replace(label=former_names.get(e.label, e.label)) for e in sample.locations)
+        return replace(sample, locations=tuple(locations))
 
     def decide(stored: Mapping[str, Sample]) -> tuple[Change, None]:
-        return Change({id_: _erased(row, former_names) for id_, row in stored.items()}), None
+        samples = {id_: with_former_names(sample) for id_, sample in stored.items()}
+        renames = writer.settings.renames.items()
+        kept = {old: new for old, new in renames if new not in former_names}
+        return Change({**samples}, settings=replace(writer.settings, renames=kept)), None
 
-    Writer(bank.address, None, commits.TIDYING).change(select, decide)
-
-
-def _erased(row: Sample, former_names: Mapping[str, str]) -> Sample | None:
-    if row.is_away:
-        return None
-    if row.decision == schema.REMOVED:
-        return Sample(row.id, "", (), schema.REMOVED)
-    if row.id == schema.RENAMES_ID:
-        renames = schema.renames_in({row.id: row}).items()
-        return schema.setting(row.id, {old: new for old, new in renames if new not in former_names})
-    # This sample has left such a class. Its locations get the source's own label back.
-    locations = (e._replace(label=former_names.get(e.label, e.label)) for e in row.locations)
-    return replace(row, locations=tuple(locations))
-
-
-def _notes(bank: Snapshot, wanted: pc.Expression) -> list[str]:
-    tables = (bank.read(notes, ["id", "label", "decision"]).filter(wanted) for notes in bank.notes)
-    return [id_ for table in tables for id_ in table["id"].to_pylist()]
+    writer.change(select, decide)
 
 
 def _former_names_of_empty_classes(bank: Snapshot) -> dict[str, str]:
     """From each renamed class that has no sample to what a source calls it."""
-    if not (renames := bank.renames()):
+    if not (renames := bank.settings.renames):
         return {}
     classes = count_labels(bank.scan(["label"]))
     return {new: old for old, new in renames.items() if new not in classes}

@@ -71,8 +71,7 @@ def time_of(bank: Snapshot) -> datetime.datetime:
 def command_of(bank: Snapshot) -> Command:
     if bank.version == 1:
         return Command("create", "create")
-    transaction = bank.io(lambda: bank.unshared().read_transaction(bank.version))
-    written = transaction.transaction_properties or {}
+    written = commits.transaction_of(bank).transaction_properties or {}
     return Command(written.get(commits.DESCRIPTION_KEY, ""), written.get(commits.COMMAND_KEY, ""))
 
 

@@ -9,12 +9,14 @@ from typing import Any, TypeVar
 from lance.fragment import write_fragments
 
 from raykb import vectors
-from raykb.bank import commits, format_1, schema
+from raykb.bank import columns, commits, schema, settings
 from raykb.bank.commits import Command
 from raykb.bank.compaction import compact
 from raykb.bank.index import LEAST_ROWS, Index
+from raykb.bank.migration import migrated
 from raykb.bank.rows import RowIndex
 from raykb.bank.schema import Content, Sample
+from raykb.bank.settings import Settings
 from raykb.bank.snapshot import Snapshot
 from raykb.encoders import Fingerprint
 from raykb.errors import StorageError
@@ -31,6 +33,8 @@ class Change:
     samples: dict[str, Sample | None] = field(default_factory=dict)  # None deletes.
     contents: dict[str, Content] = field(default_factory=dict)  # For samples stored as new rows.
     description: str = ""  # For the history, if it says more than the command's.
+    # New settings. Samples that change in the same commit must keep their rows.
+    settings: Settings | None = None
 
 
 # The ids that a change is about, or how to find them in a version.
@@ -78,6 +82,11 @@ class Writer:
             yield from self.change(some, lambda stored: (Change(), list(stored.values())))
 
     @property
+    def settings(self) -> Settings:
+        """Within `decide`, those of the version that it decides on."""
+        return self.snapshot.settings if self.snapshot else Settings()
+
+    @property
     def unwritten(self) -> Mapping[str, Sample | None]:
         """What a dry run would have changed so far."""
         return self._pretended or {}
@@ -92,14 +101,21 @@ class Writer:
             if self._pretended is not None:
                 return (self._pretend(wanted, samples, decide, self._pretended),)
             change, outcome = decide(samples)
-            if not change.contents and all(samples.get(i) == s for i, s in change.samples.items()):
+            if self._changes_nothing(change, samples):
                 return (outcome,)
             if not self.snapshot:
                 assert self._fingerprint
                 self.snapshot = commits.create(self._address, schema.create(self._fingerprint))
+            elif self.snapshot.format < schema.FORMAT:
+                self.snapshot = migrated(self.snapshot)
             elif committed := self._commit(self.snapshot, stored, change, written):
                 self.snapshot = compact(committed) if self._compacts else committed
                 return (outcome,)
+
+    def _changes_nothing(self, change: Change, stored: Mapping[str, Sample]) -> bool:
+        if change.contents or (change.settings and change.settings != self.settings):
+            return False
+        return all(stored.get(id_) == sample for id_, sample in change.samples.items())
 
     def _fetch(self, ids: Ids) -> tuple[Collection[str], dict[str, tuple[int, Sample]]]:
         if not self.snapshot:
@@ -136,9 +152,9 @@ class Writer:
         # Only a sample that was stored already can be decided differently on a second try.
         key = tuple(repr(sample) if sample.id in stored else sample.id for sample, _ in new)
         index = Index.of(base) if len(new) >= LEAST_ROWS else None
-        key += (index.name,) if index else ()
+        key += (index.name if index else "", repr(base.field_ids))
         if new and key not in written:
-            table = format_1.stored(schema.rows_table(new, base.vector))
+            table = schema.rows_table(new, base.vector)
             written[key] = base.io(
                 lambda: write_fragments(table, base.dataset, max_rows_per_file=schema.FRAGMENT_ROWS)
             )
@@ -153,11 +169,12 @@ class Writer:
         }
         new_fragments = written.get(key, [])
         if notes:
-            facts = format_1.stored(schema.facts_table(list(notes.values())))
+            facts = schema.facts_table(list(notes.values()))
             new_fragments = new_fragments + base.io(lambda: write_fragments(facts, base.dataset))
 
         edited: dict[int, list[tuple[Sample, Sample]]] = defaultdict(list)
         deleted: dict[int, list[int]] = defaultdict(list)
+        edited_ids = []
         for id_, (row, before) in stored.items():
             after = change.samples.get(id_, before)
             fragment, offset = divmod(row, 2**32)
@@ -165,15 +182,29 @@ class Writer:
                 deleted[fragment].append(offset)
             elif after != before:
                 edited[fragment].append((before, after))
+            else:
+                continue
+            edited_ids.append(id_)
         rewritten = {
             number: _rewrite(base, number, edited[number], deleted[number])
             for number in {*edited, *deleted}
         }
+        command = replace(
+            self._command, description=change.description or self._command.description
+        )
+        updated = [fragment for fragment, _ in rewritten.values() if fragment]
+        if change.settings and change.settings != base.settings:
+            assert not new_fragments and not any(deleted.values())
+            new_schema = settings.write(base.root, change.settings, base.dataset.schema)
+            return columns.commit(
+                base, command, new_schema, updated_fragments=updated, edited=edited_ids
+            )
         return commits.update(
             base,
-            replace(self._command, description=change.description or self._command.description),
+            command,
+            edited=edited_ids,
             new_fragments=new_fragments,
-            updated_fragments=[fragment for fragment, _ in rewritten.values() if fragment],
+            updated_fragments=updated,
             removed_fragment_ids=[n for n, (fragment, _) in rewritten.items() if not fragment],
             fields_modified=sorted({*itertools.chain(*(ids for _, ids in rewritten.values()))}),
         )
@@ -194,7 +225,6 @@ def _rewrite(
         if any(getattr(before, name) != getattr(after, name) for before, after in edits)
     ]
     table = schema.facts_table([after for _, after in edits]).select(["id", *differing])
-    table = format_1.stored(table)
     updated, fields = base.io(lambda: fragment.update_columns(table, left_on="id"))
     updated.deletion_file = metadata.deletion_file
     return updated, fields

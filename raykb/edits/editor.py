@@ -9,6 +9,7 @@ from raykb.bank import schema, similar_labels, versions
 from raykb.bank.commits import Command
 from raykb.bank.rows import RowIndex, contents_at
 from raykb.bank.schema import Content, Sample
+from raykb.bank.settings import Settings
 from raykb.bank.similar_labels import SimilarLabel
 from raykb.bank.snapshot import Snapshot
 from raykb.bank.writer import Change, Decide, Ids, OutdatedError, Writer
@@ -52,26 +53,24 @@ class Editor:
     def _rename(self, selection: Selection, to: str, dry_run: bool) -> EditResult:
         """No sample was judged, so their sources may still move them to other classes."""
         old = str(selection.label)
+        settings = Settings()  # Of the version that the samples were selected in.
 
         def renamed(sample: Sample) -> Sample:
             locations = (e._replace(label=to) if e.label == old else e for e in sample.locations)
             return replace(sample, label=to, locations=tuple(locations))
 
+        def with_those_away(bank: Snapshot) -> Collection[str]:
+            nonlocal settings
+            settings = bank.settings
+            away = bank.ids_of_notes(pc.field("is_away") & (pc.field("label") == old))
+            return {*selection(bank), *away}
+
         def decide(ids: Collection[str], stored: Stored) -> Change:
             if old == to:
                 return Change()
-            renames = {old: old} | schema.renames_in(stored)
-            renames = {given: to if now == old else now for given, now in renames.items()}
-            note = schema.setting(
-                schema.RENAMES_ID, {given: now for given, now in renames.items() if given != now}
-            )
-            return _change([note, *(renamed(stored[id_]) for id_ in ids)], f"rename {old} to {to}")
-
-        def with_those_away(bank: Snapshot) -> Collection[str]:
-            wanted = pc.field("decision").isin(list(schema.AWAY)) & (pc.field("label") == old)
-            notes = (bank.read(each, ["id", "label", "decision"]) for each in bank.notes)
-            away = (id_ for table in notes for id_ in table.filter(wanted)["id"].to_pylist())
-            return {*selection(bank), *away}
+            change = _change((renamed(stored[id_]) for id_ in ids), f"rename {old} to {to}")
+            change.settings = settings.with_rename(old, to)
+            return change
 
         return self._edit_selected(with_those_away, decide, dry_run)
 
@@ -114,7 +113,7 @@ class Editor:
         rows = self.index.fetch(past, ids)
 
         def decide(stored: Stored) -> tuple[Change, list[Skipped]]:
-            _check_known(ids, {*rows, *stored} - {*schema.SETTING_IDS})
+            _check_known(ids, {*rows, *stored})
             change = Change({id_: rows[id_][1] if id_ in rows else None for id_ in ids})
             lacking = [
                 row
@@ -148,7 +147,7 @@ class Editor:
         def select(bank: Snapshot) -> Collection[str]:
             nonlocal ids
             ids = selection(bank)
-            return {*ids, schema.RENAMES_ID}
+            return ids
 
         return self._edit(select, lambda stored: (decide(ids, stored), []), dry_run)
 
@@ -176,9 +175,9 @@ class Editor:
 
 
 def _shows(before: Sample | None, after: Sample | None) -> bool:
-    """Whether that change of a row is one of a sample, and not only of the bank's own notes."""
+    """Whether a row's change counts for the user. One within the note of an absent file doesn't."""
     rows = (row for row in (before, after) if row)
-    return before != after and any(e.decision != schema.SETTING and not e.is_away for e in rows)
+    return before != after and any(not row.is_away for row in rows)
 
 
 def _similar_labels(bank: Snapshot, change: Change) -> list[SimilarLabel]:
@@ -211,7 +210,7 @@ def _check_known(ids: Collection[str], known: Collection[str]) -> None:
 
 def _present(ids: Collection[str], stored: Stored) -> list[Sample]:
     known = {id_ for id_, sample in stored.items() if not sample.is_away}
-    _check_known(ids, known - {*schema.SETTING_IDS})
+    _check_known(ids, known)
     if removed := [id_ for id_ in ids if stored[id_].is_note]:
         raise NotFoundError(
             f"{listed(removed)} was removed, so nothing was changed. See: raykb restore --help"

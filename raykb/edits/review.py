@@ -48,11 +48,13 @@ def apply(
 def _is_done(decision: Decision, sample: Sample) -> bool:
     if decision.action == ACCEPT:
         return bool(sample.decision) and not sample.is_note and sample.label == decision.suggested
-    return sample.decision == (schema.KEPT if decision.action == KEEP else schema.REMOVED)
+    if decision.action == KEEP:
+        return sample.decision == schema.KEPT and not sample.is_away
+    return sample.decision == schema.REMOVED
 
 
 def _obstacle(decision: Decision, sample: Sample | None) -> str | None:
-    if not sample or sample.decision == schema.SETTING:
+    if not sample:
         return "no sample has this id"
     if sample.is_note:
         return "removed since the audit"

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raykb import ids
-from raykb.bank.schema import AWAY, REMOVED
+from raykb.bank.schema import REMOVED
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import NotFoundError, RaykbError
 from raykb.io import storage
@@ -104,12 +104,12 @@ def _at_uris(bank: Snapshot, uris: list[str]) -> set[str]:
     given = {spelling: uri for uri in uris for spelling in _spellings(uri)}
     wanted = pa.array(given, pa.string())
     found: dict[str, dict[str, tuple[bool, bool]]] = defaultdict(dict)
-    for table in bank.scan(["id", "decision", "locations"], notes=True):
+    for table in bank.scan(["id", "decision", "is_away", "locations"], notes=True):
         locations, owners = _locations(table)
         numbers = pc.indices_nonzero(pc.is_in(locations.field("uri"), wanted)).to_numpy()
-        samples = table.select(["id", "decision"]).take(owners[numbers]).to_pylist()
+        samples = table.select(["id", "decision", "is_away"]).take(owners[numbers]).to_pylist()
         for location, sample in zip(locations.take(numbers).to_pylist(), samples, strict=True):
-            if sample["decision"] in AWAY:
+            if sample["is_away"]:
                 continue
             # What is at that uri now comes before what once was.
             age = location["is_stale"], sample["decision"] == REMOVED

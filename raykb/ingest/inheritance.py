@@ -46,7 +46,7 @@ class Inheritance:
             new = change.samples.get(new_id, stored.get(new_id))
             if not new or new.decision:
                 continue
-            decision = schema.AWAY.get(str(old.decision), str(old.decision))
+            decision = str(old.decision)
             decision = schema.RELABELLED if decision == schema.UPLOADED else decision
             if (old.id, new_id) not in same:
                 reason = "the earlier picture is no longer in the bank"

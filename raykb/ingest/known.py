@@ -82,7 +82,7 @@ class KnownLocations:
         self._archive_counts: Counter[str] = Counter()
         self._skipped_archives: list[int] = []
         self._under = under
-        self.renames = snapshot.renames() if snapshot else {}
+        self.renames = snapshot.settings.renames if snapshot else {}
         self.successors: dict[str, set[str]] = defaultdict(set)  # Of samples with a decision.
         # These three are of the whole bank, and are filled in as it is read.
         self.samples_by_source: Counter[str] = Counter()  # 0 for one that has only notes.
@@ -125,9 +125,9 @@ class KnownLocations:
                 self.labels.append(pc.unique(table["label"]))
                 if rows is not None and not len(rows):
                     continue
-            rest = snapshot.read(fragment, ["id", "decision", "has_original"])
+            rest = snapshot.read(fragment, ["id", "decision", "has_original", "is_away"])
             if not holds_samples:
-                away = rest.filter(pc.field("decision").isin(list(schema.AWAY)))
+                away = rest.filter(rest["is_away"])
                 self._away += away["id"].to_pylist()
             table = rest.append_column("label", table["label"]).append_column("locations", lists)
             yield table if rows is None else table.take(rows)
@@ -135,7 +135,7 @@ class KnownLocations:
     def _entries_of(self, samples: list[schema.Sample], keep_originals: bool) -> np.ndarray:
         entries = []
         for sample in samples:
-            removed, away = sample.decision == schema.REMOVED, sample.decision in schema.AWAY
+            removed, away = sample.decision == schema.REMOVED, sample.is_away
             for location in sample.locations:
                 # A stale location says nothing of the file that has its stamp now.
                 stamp = f"stale {location.stamp}" if location.is_stale else location.stamp

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from raykb.bank.schema import AWAY, Content, Sample, renames_in
-from raykb.bank.writer import Change, OutdatedError
+from raykb.bank.schema import Content, Sample
+from raykb.bank.writer import Change, OutdatedError, Writer
 from raykb.ingest.known import KnownLocations
 from raykb.records import Location, Record
 
@@ -44,9 +44,9 @@ def one_per_file(locations: Iterable[Location]) -> list[Location]:
 
 
 def take_in(
-    records: Sequence[Record], known: KnownLocations, stored: Mapping[str, Sample]
+    records: Sequence[Record], known: KnownLocations, writer: Writer, stored: Mapping[str, Sample]
 ) -> tuple[Change, ChunkResult]:
-    if renames_in(stored) != known.renames:
+    if writer.settings.renames != known.renames:
         raise OutdatedError  # These records were labelled before a class was renamed.
     change, chunk_result = Change(), ChunkResult()
     for record in records:
@@ -57,7 +57,7 @@ def take_in(
             if record.vector is None:
                 raise OutdatedError  # It was not encoded, being stored, and has since been deleted.
             if sample:  # Its file is back, and a person's decision still holds.
-                sample = Sample(id_, sample.label, (location,), AWAY[str(sample.decision)])
+                sample = Sample(id_, sample.label, (location,), sample.decision)
             else:
                 sample = Sample(id_, location.label, (location,))
         elif sample.is_note:

@@ -13,7 +13,7 @@ from raykb import ids, limits, sources
 from raykb.bank import commits, similar_labels
 from raykb.bank.commits import Command
 from raykb.bank.rows import RowIndex
-from raykb.bank.schema import RENAMES_ID, Content
+from raykb.bank.schema import Content
 from raykb.bank.snapshot import Snapshot
 from raykb.bank.writer import OutdatedError, Writer
 from raykb.encoders import Fingerprint
@@ -216,8 +216,8 @@ class _Run:
         self._conversions.follow(writer)
 
         def commit(chunk: list[Record]) -> None:
-            wanted = {RENAMES_ID, *(record.id for record in chunk)}
-            decide = functools.partial(take_in, chunk, self._ledger)
+            wanted = {record.id for record in chunk}
+            decide = functools.partial(take_in, chunk, self._ledger, writer)
             self._intake.update(writer.change(wanted, decide))
 
         # Only the driver writes, but a bank that the nodes can't see could never be searched.

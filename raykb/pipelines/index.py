@@ -10,9 +10,10 @@ from statistics import fmean
 import numpy as np
 
 from raykb import vectors
-from raykb.bank import commits, schema
+from raykb.bank import commits
 from raykb.bank.commits import Command
-from raykb.bank.index import LEAST_ROWS, Index, Setting
+from raykb.bank.index import LEAST_ROWS, Index
+from raykb.bank.settings import IndexSetting
 from raykb.bank.snapshot import Snapshot
 from raykb.bank.writer import Change, OutdatedError, Writer
 from raykb.errors import RaykbError, StorageError
@@ -57,9 +58,13 @@ def index(
 
 def drop(bank: Snapshot) -> IndexResult:
     writer = Writer(bank.address, None, Command("drop the index"))
-    writer.change([schema.INDEX_ID], lambda _: (Change({schema.INDEX_ID: None}), None))
+    writer.change([], lambda _: (_with_index(writer, None), None))
     assert writer.snapshot
     return IndexResult(writer.snapshot.version, writer.snapshot.count(), 0, 1.0)
+
+
+def _with_index(writer: Writer, setting: IndexSetting | None) -> Change:
+    return Change(settings=dataclasses.replace(writer.settings, index=setting))
 
 
 def _covered(bank: Snapshot) -> int:
@@ -88,18 +93,18 @@ def _build(
         for done, fragment in enumerate(missing, 1):
             stored.cover(version, fragment)
             progress("Coding", done, len(missing))
-        return [schema.INDEX_ID]
+        return []
 
     cover(bank)
     progress("Measuring recall")
     with engines.start([bank.address], images=0, vectors=_PROBES) as engine:
         params, reached = _least_effort(engine.sharded(bank, shards), stored, rows, recall)
-    setting = Setting(
+    setting = IndexSetting(
         stored.name, bank.fingerprint.digest, params.lists, params.candidates, rows, reached
     )
     writer = Writer(bank.address, bank.fingerprint, Command("index"))
     # Fragments that came meanwhile are coded first, and later ones by their writers.
-    writer.change(cover, lambda _: (Change({schema.INDEX_ID: setting.note()}), None))
+    writer.change(cover, lambda _: (_with_index(writer, setting), None))
     done = writer.snapshot
     assert done
     return IndexResult(done.version, done.count(), _covered(done), reached, *params[1:])

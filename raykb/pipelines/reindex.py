@@ -49,7 +49,7 @@ def reindex(
     compatibility.check_precision(precision)
     progress("Loading the encoder")
     fingerprint = compatibility.for_reindexing(bank.fingerprint, encoder, precision, fit)
-    bank, result = switch.drop_old_vectors(bank), ReindexResult(encoder=encoder)
+    result = ReindexResult(encoder=encoder)
     while bank.fingerprint != fingerprint:
         mark = commits.purge_mark(bank.address)
         try:
@@ -60,7 +60,7 @@ def reindex(
             if commits.purge_mark(bank.address) == mark:
                 raise
             bank = bank.latest()
-    result.version = switch.drop_old_vectors(bank).version
+    result.version = bank.version
     switch.drop_staged(bank.address, fingerprint)
     return result
 

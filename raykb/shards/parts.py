@@ -4,7 +4,6 @@ import zlib
 from collections import Counter
 from typing import NamedTuple
 
-from raykb.bank.index import Setting
 from raykb.bank.snapshot import Snapshot, shown
 
 _MOST_SLICES = 64  # Of a fragment, so that reads stay large however many shards there are.
@@ -42,6 +41,6 @@ def bytes_in_memory(snapshot: Snapshot) -> int:
         text += size / len(table) * fragment.metadata.physical_rows
         sampled += fragment.metadata.physical_rows
     fixed = 2 * snapshot.fingerprint.dimension + 64  # The vector, its length, the id and the row.
-    if Setting.of(snapshot):
+    if snapshot.settings.index:
         fixed += min(128, snapshot.fingerprint.dimension * 3 // 16) + 8
     return round(sum(rows) * (fixed + text / max(1, sampled)))

@@ -7,11 +7,15 @@ import pytest
 import raykb
 from raykb import RaykbError
 from raykb.bank import commits
+from raykb.bank.commits import Command
 from raykb.bank.index import Index
 from raykb.bank.snapshot import Snapshot
+from raykb.bank.switch import Switch
+from raykb.encoders import Fingerprint
+from raykb.records import Location, Record
 from raykb.search import approximate
 from raykb.search.quantiser import Quantiser
-from tests.makers import clusters, random_vectors, vector_bank, vector_file, watched
+from tests.makers import clusters, random_vectors, stored_vectors, vector_bank, vector_file, watched
 
 
 def drawn(each, seed):
@@ -60,9 +64,9 @@ def test_it_finds_most_neighbors_at_their_exact_distances(original, k, shards):
 
 
 def test_it_is_used_unless_exact_is_asked_for(indexed, monkeypatch):
-    asked, propose = [], approximate.Indexed._propose
+    asked, propose = [], approximate.IndexedBlocks._propose
     monkeypatch.setattr(
-        approximate.Indexed, "_propose", lambda *call: asked.append(1) or propose(*call)
+        approximate.IndexedBlocks, "_propose", lambda *call: asked.append(1) or propose(*call)
     )
     indexed.search(QUERIES, exact=True), indexed.search(QUERIES, at=2)
     assert not asked
@@ -125,11 +129,13 @@ def test_adds_and_an_index_at_once_leave_nothing_uncoded(indexed, tmp_path, monk
     assert missing_codes(indexed) == []
 
 
-def test_it_is_not_used_for_another_encoders_vectors(original):
-    snapshot = Snapshot.open(original.address)
-    assert Index.of(snapshot)
-    snapshot.fingerprint = type(snapshot.fingerprint)("none", 64, weights="other")
-    assert not Index.of(snapshot)
+def test_it_is_not_used_for_another_encoders_vectors(indexed):
+    before, (names, vectors) = Snapshot.open(indexed.address), stored_vectors(indexed)
+    switch = Switch(indexed.address, Fingerprint("none", 64, weights="other"), Command("reindex"))
+    pairs = zip(names, vectors, strict=True)
+    switch.stage([Record(Location("", ""), id_, vector=-vector) for id_, vector in pairs])
+    assert Index.of(before)
+    assert not Index.of(switch.commit(before))
 
 
 def test_a_small_bank_stays_exact(tmp_path):

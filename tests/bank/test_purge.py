@@ -20,6 +20,7 @@ from tests.makers import (
     put,
     random_vectors,
     samples,
+    stored_vectors,
     vector_bank,
     vector_file,
     watched,
@@ -134,7 +135,7 @@ def test_an_add_whose_files_a_purge_took_writes_them_again(filled, tmp_path, mon
 
     monkeypatch.setattr(commits, "update", after_a_purge)
     assert filled.add(class_folders(tmp_path / "more", first_seed=50)).added == 12
-    assert filled.eval(k=3).count == 24
+    assert len(set(stored_vectors(filled)[0])) == len(samples(filled)) == 24
 
 
 @pytest.mark.parametrize("stage", ["Encoding", "Switching"])

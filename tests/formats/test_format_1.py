@@ -4,8 +4,6 @@ The archive is never written again. `make.py` in it shows how it was made, and `
 what that release read back.
 """
 
-import json
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -16,19 +14,6 @@ import raykb
 from raykb import ids
 from raykb.bank.snapshot import Snapshot
 from tests.makers import picture, put, samples
-
-
-@pytest.fixture
-def expected(tmp_path, monkeypatch):
-    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path)  # The bank names its encoder by a relative path.
-    return json.loads(Path("expected.json").read_text())
-
-
-@pytest.fixture
-def stored(expected, bank):
-    return bank
 
 
 def id_of(file):

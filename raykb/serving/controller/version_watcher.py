@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from raykb.bank import versions
-from raykb.bank.index import Setting, search_params
+from raykb.bank.index import search_params
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError, StorageError, UnavailableError
 from raykb.serving.controller.view import View
@@ -97,7 +97,7 @@ class VersionWatcher:
     def info(self) -> dict[str, Any]:
         """What `raykb info` says of the served version, and how it is served."""
         view = self.view
-        index = Setting.of(view.bank)
+        index = view.bank.settings.index
         shards = [
             {
                 "rows": shard.labels.total(),
