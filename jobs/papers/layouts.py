@@ -1,4 +1,4 @@
-"""Public data sets, as they are downloaded, to a training and a test source."""
+"""Finds the training and the test source in a public data set, as it is downloaded."""
 
 import csv
 import io
@@ -26,7 +26,7 @@ class Splits(NamedTuple):
 
 
 def find(root: Path, scratch: Path) -> Splits:
-    """`scratch` takes what has to be converted, once."""
+    """Recognises the layout at `root`. What `add` can't read is converted into `scratch`."""
     root = root.resolve()
     for binary in (root, root / "stl10_binary"):
         if (binary / "train_X.bin").exists():
@@ -51,7 +51,8 @@ def find(root: Path, scratch: Path) -> Splits:
 
 
 def _stl_10(folder: Path, split: str, scratch: Path) -> Path:
-    if not (target := scratch / f"{split}.parquet").exists():
+    target = scratch / f"{split}.parquet"
+    if not target.exists():
         names = (folder / "class_names.txt").read_text().split()
         labels = [names[n - 1] for n in np.fromfile(folder / f"{split}_y.bin", np.uint8)]
         # Stored by channel, and column by column.
@@ -63,14 +64,16 @@ def _stl_10(folder: Path, split: str, scratch: Path) -> Path:
 
 
 def _png(pixels: np.ndarray) -> bytes:
-    Image.fromarray(pixels).save(buffer := io.BytesIO(), "PNG")
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "PNG")
     return buffer.getvalue()
 
 
 def _imagenet_val(solution: Path, images: Path, scratch: Path) -> Path:
     rows = csv.DictReader(io.StringIO(storage.read_text(str(solution))))
     labelled = [(images / f"{r['ImageId']}.JPEG", r["PredictionString"].split()[0]) for r in rows]
-    with storage.replacing(str(target := scratch / "val.csv")) as path, path.open("w") as file:
+    target = scratch / "val.csv"
+    with storage.replacing(str(target)) as path, path.open("w") as file:
         csv.writer(file).writerows([("path", "label"), *labelled])
     return target
 

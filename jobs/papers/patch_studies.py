@@ -94,7 +94,7 @@ class Studies:
     progress: Progress
 
     def run(self) -> list[StudyRow]:
-        """Also draws the plots in the work folder, where each result is kept."""
+        """Runs all studies. Each result is kept in the work folder, and the plots go there too."""
         plain = dataclasses.replace(self.recipe, whiten=False)
         accuracies = [
             self._row("Patch model, whitened", 85.6, lambda: self._patch_model(self.recipe)),
@@ -120,14 +120,16 @@ class Studies:
         return [*accuracies, *dimensions.values()]
 
     def _row(self, study: str, published: float | None, measure: Callable[[], float]) -> StudyRow:
+        """Measures a study, unless the work folder has its result for these images and settings."""
         name = ids.of(repr((study, self.recipe, self.train.digest, self.test.digest)).encode())
-        if not (file := self.work / f"{name}.json").exists():
+        file = self.work / f"{name}.json"
+        if not file.exists():
             self.progress(study)
             file.write_text(json.dumps(measure()))
         return StudyRow(study, published, json.loads(file.read_text()))
 
     def _accuracy(self, answers: Tensor) -> float:
-        """In percent, on the first test images. They are in the order of their hashes."""
+        """The accuracy in percent of answers to the first test images, in their hashes' order."""
         answered = np.array(list(self.train.classes))[answers.numpy()]
         true = np.array(list(self.test.classes))[self.test.labels[: len(answers)]]
         return 100 * float((answered == true).mean())
@@ -139,18 +141,18 @@ class Studies:
         return self._accuracy(scores.argmax(dim=1).cpu())
 
     def _votes(self, labels: np.ndarray, positions: Tensor) -> Tensor:
-        """[queries, k, classes]"""
+        """The neighbors' labels as one-hot vectors: [queries, k, classes]."""
         return one_hot(torch.from_numpy(labels)[positions], len(self.train.classes))
 
     def _whole_images(self) -> float:
-        """With the λ and the k that do best on held-out training images."""
-        taught, held = self.train.split(self.recipe.seed)
-        held = held if len(held) else taught
+        """The accuracy of kNN on whole images, with the best λ and k on held-out images."""
+        train_numbers, held_out = self.train.split(self.recipe.seed)
+        held_out = held_out if len(held_out) else train_numbers
         stored, tried, tested = (
             examples.of(numbers).reshape(len(numbers), -1)
             for examples, numbers in (
-                (self.train, taught),
-                (self.train, held),
+                (self.train, train_numbers),
+                (self.train, held_out),
                 (self.test, np.arange(len(self.test.labels))),
             )
         )
@@ -161,11 +163,13 @@ class Studies:
             """[queries, k]: the answer for each k."""
             both = (normalize(each * (spreads + ridge).rsqrt()) for each in (queries, stored_))
             positions = nearest(next(both), next(both), max(_KS))
-            return self._votes(self.train.labels[taught], positions).cumsum(dim=1).argmax(dim=2)
+            return (
+                self._votes(self.train.labels[train_numbers], positions).cumsum(dim=1).argmax(dim=2)
+            )
 
-        truths = torch.from_numpy(self.train.labels[held])[:, None]
+        truths = torch.from_numpy(self.train.labels[held_out])[:, None]
         right = {ridge: (answers(tried_, ridge) == truths).sum(dim=0) for ridge in _RIDGES}
-        choices = [(ridge, k) for ridge in _RIDGES for k in _KS if k <= len(taught)]
+        choices = [(ridge, k) for ridge in _RIDGES for k in _KS if k <= len(train_numbers)]
         ridge, k = max(choices, key=lambda each: int(right[each[0]][each[1] - 1]))
         return self._accuracy(answers(tested_, ridge)[:, k - 1])
 
@@ -202,7 +206,9 @@ def study(
     work.mkdir(parents=True, exist_ok=True)
     with (
         engines.start(paths, listed[0].work.count) as engine,
-        pipeline.reading(listed[0], recipe, engine, progress) as (taught, _),
-        pipeline.reading(listed[1], recipe, engine, progress) as (tested, _),
+        pipeline.reading(listed[0], recipe, engine, progress) as (train_examples, _),
+        pipeline.reading(listed[1], recipe, engine, progress) as (test_examples, _),
     ):
-        return Studies(taught, tested, recipe, pipeline.spreading(engine), work, progress).run()
+        return Studies(
+            train_examples, test_examples, recipe, pipeline.spreading(engine), work, progress
+        ).run()

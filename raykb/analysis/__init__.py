@@ -1,1 +1,1 @@
-"""What is made of answers: scores, files and reports."""
+"""Judging a bank from its answers: evaluation, audits, reports, the demo and `continual`."""

@@ -15,12 +15,14 @@ _INCHES, _DPI = (11.5, 4), 110
 _STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9}
 
 
-def is_one(picture: Image.Image) -> bool:
+def is_heat_map(picture: Image.Image) -> bool:
+    """True for a picture that `draw` made."""
     has_our_size = picture.size == tuple(round(_DPI * inches) for inches in _INCHES)
     return has_our_size and picture.info.get("Software", "").startswith("Matplotlib")
 
 
 def draw(picture: Image.Image, model: Model, explanation: Explanation, file: Path) -> None:
+    """Writes a PNG of the image, the evidence over it, and the patches that weighed most."""
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -37,10 +39,10 @@ def draw(picture: Image.Image, model: Model, explanation: Explanation, file: Pat
         )
         plain.imshow(shown)
         heated.imshow(shown.mean(axis=2), cmap="gray", vmin=-60, vmax=255, extent=(0, 1, 0, 1))
-        most = np.quantile(np.abs(evidence), 0.99) or 1  # One pixel should not set the scale.
-        colors = {"cmap": "RdBu_r", "vmin": -most, "vmax": most, "interpolation": "bicubic"}
+        limit = np.quantile(np.abs(evidence), 0.99) or 1  # One pixel should not set the scale.
+        colors = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit, "interpolation": "bicubic"}
         heat = heated.imshow(evidence, alpha=0.7, extent=(0, 1, 0, 1), **colors)
-        left.colorbar(heat, ticks=(-most, 0, most), shrink=0.8).set_ticklabels(
+        left.colorbar(heat, ticks=(-limit, 0, limit), shrink=0.8).set_ticklabels(
             ("against", "0", "for")
         )
 

@@ -1,4 +1,4 @@
-"""How to know an earlier output, by what raykb has always written at its start."""
+"""The kinds of file that raykb writes, and how to recognise each by its first bytes."""
 
 import codecs
 import json
@@ -18,7 +18,7 @@ def _first_line(address: str) -> bytes:
 
 
 def _first_fields(address: str) -> set[str]:
-    """Of a JSON Lines file. Empty for any other."""
+    """The keys on the first line of a JSON Lines file. Empty for any other file."""
     try:
         row = json.loads(_first_line(address))
     except ValueError:
@@ -27,17 +27,20 @@ def _first_fields(address: str) -> set[str]:
 
 
 def _is_answers(address: str) -> bool:
-    """A file in which a person has added a column of their own is no longer just that."""
+    """True for a file of answers, unless a person has added a column of their own to it."""
     if storage.suffix(address) == ".parquet":
         fields = set(parquet_schema(address).names)
     elif storage.suffix(address) == ".csv":
         fields = set(_first_line(address).decode(errors="replace").split(","))
-    elif (fields := _first_fields(address)) == {"uri", "error"}:
-        return True
+    else:
+        fields = _first_fields(address)
+        if fields == {"uri", "error"}:  # The first query could not be read.
+            return True
     return {"uri", "label", "unknown", "neighbors"} <= fields <= set(answer_files.COLUMNS)
 
 
 def _page(name: str, title: str) -> OutputKind:
+    """A kind of HTML page, recognised by a regular expression for its title."""
     pattern = re.compile(f"<title>{title} · raykb</title>".encode(), re.DOTALL)
     return OutputKind(
         name, (".html", ".htm"), lambda address: bool(pattern.search(first_bytes(address, 2**13)))
@@ -46,7 +49,7 @@ def _page(name: str, title: str) -> OutputKind:
 
 ANSWERS = OutputKind("file of answers", (".parquet", ".csv", ".jsonl"), _is_answers)
 EXPORT = OutputKind("export", (".parquet",), lambda address: is_export(parquet_schema(address)))
-AUDIT = OutputKind("audit", (".csv",), sheet.is_one)
+AUDIT = OutputKind("audit", (".csv",), sheet.is_audit)
 LOG = OutputKind("log of answers", (), lambda address: "query_id" in _first_fields(address))
 REPORT = _page("report", "Answers from .*")
 CURVES = _page("report of continual", "Continual learning")

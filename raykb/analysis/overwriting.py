@@ -1,4 +1,4 @@
-"""The rule for each file that a user has raykb write: it replaces only its own earlier output."""
+"""Keeps an output from overwriting anything but an earlier output of the same kind."""
 
 import contextlib
 import os
@@ -16,9 +16,9 @@ from raykb.sources.walking import is_image, walk
 
 @dataclass(frozen=True)
 class OutputKind:
-    name: str  # As in "the file is no earlier …".
+    name: str  # Completes the message "FILE exists, and is no earlier …".
     suffixes: tuple[str, ...]  # Empty if any will do.
-    recognises: Callable[[str], bool]  # Gets the address of a file that is not empty.
+    recognises: Callable[[str], bool]  # Whether the file at an address, never empty, is one.
 
 
 def check(
@@ -28,9 +28,13 @@ def check(
     inputs: Iterable[object] = (),
     bank: Snapshot | None = None,
 ) -> str:
-    """The address of an output, if writing there loses nothing.
+    """Returns the address of an output, or raises an error if writing there would lose something.
 
-    `inputs` are what the job reads, of which only paths matter. `bank` is the one that it uses.
+    Args:
+        given: The path that the user gave.
+        kind: What is to be written there.
+        inputs: What the job reads. Anything but a path is ignored.
+        bank: The bank that the job uses, whose sources are protected too.
     """
     address = storage.resolve(given)
     if kind.suffixes and storage.suffix(address) not in kind.suffixes:
@@ -64,7 +68,7 @@ def first_bytes(address: str, count: int) -> bytes:
 
 
 def parquet_schema(address: str) -> pa.Schema:
-    """An empty one if the file is no Parquet."""
+    """The file's schema, or an empty one if it is not Parquet."""
     with contextlib.closing(storage.Reader(address)) as file:
         try:
             return pq.read_schema(file)
@@ -73,7 +77,7 @@ def parquet_schema(address: str) -> pa.Schema:
 
 
 def _check_outside_banks(address: str) -> None:
-    """A file in a bank might take the place of one of its own, and would escape its purges."""
+    """Refuses a path in a bank, where it might replace a bank's file and would escape purges."""
     folder = address if storage.is_s3(address) else os.path.realpath(address)
     while (folder := folder.rpartition("/")[0]) not in ("", "s3:/"):
         if _is_bank(folder):
@@ -83,12 +87,12 @@ def _check_outside_banks(address: str) -> None:
 def _is_bank(folder: str) -> bool:
     try:
         return bool(storage.find(f"{folder}/_versions") and Snapshot.find(folder))
-    except RaykbError:  # Such as a prefix above those that the credentials may look at.
+    except RaykbError:  # The credentials may not allow a look at this part of the bucket.
         return False
 
 
 def _sources_of(bank: Snapshot) -> Iterator[str]:
-    """Also those that were added after this version."""
+    """The sources of this version's samples, and of the latest version's."""
     latest = bank.latest()
     for version in [bank] if latest is bank else [bank, latest]:
         for table in version.scan(["locations"], notes=True):
@@ -114,7 +118,7 @@ def _reads(source: str, file: str) -> bool:
 
 
 def _is_same(one: str, other: str) -> bool:
-    """On a disk, links and other spellings of a path lead to one file."""
+    """True for one file, which on a disk may have links and several spellings of its path."""
     if storage.is_s3(one) or storage.is_s3(other):
         return one == other
     return os.path.exists(one) and os.path.samefile(one, other)

@@ -28,18 +28,22 @@ _STYLE: Any = {
 
 @contextlib.contextmanager
 def drawing(plots: Plots, title: str, x: str, y: str) -> Iterator[Any]:
-    import matplotlib  # Half a second that only a report should cost.
+    """Yields axes labelled `x` and `y`, and then stores their SVG in `plots` under `title`."""
+    import matplotlib  # Imported here, as it takes half a second.
     from matplotlib.figure import Figure
 
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
         figure = Figure(figsize=(4.2, 3.7), layout="constrained")
         yield figure.add_subplot(xlabel=x, ylabel=y)
-        figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None})
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="svg", metadata={"Date": None})
     plots[title] = buffer.getvalue()
 
 
-def lines(title: str, x: str, series: Mapping[str, Mapping[Any, float]], log: bool = True) -> Plots:
-    """Accuracy against anything, a line for each series."""
+def lines(
+    title: str, x: str, series: Mapping[str, Mapping[Any, float]], *, log: bool = True
+) -> Plots:
+    """Plots accuracy against `x`, with a line for each series. `log` sets the scale of `x`."""
     plots: Plots = {}
     with drawing(plots, title, x, "accuracy, %") as axes:
         for name, points in series.items():
@@ -76,6 +80,7 @@ def of_evaluation(scoring: Scoring, classifier: Classifier, bank: Snapshot) -> P
 
 
 def _confusion(pairs: Counter[tuple[str, str]]) -> Plots:
+    """The confusion matrix, from counts by true label and answered label."""
     mistakes_first = sorted(pairs, key=lambda pair: (pair[0] == pair[1], -pairs[pair]))
     labels = list(dict.fromkeys(label for pair in mistakes_first for label in pair))
     title = "Confusion" + (" of the most confused classes" if len(labels) > _NAMED_CLASSES else "")
@@ -99,8 +104,10 @@ def _confusion(pairs: Counter[tuple[str, str]]) -> Plots:
 
 
 def _reliability(bins: np.ndarray) -> Plots:
+    """Accuracy against confidence, from the bins of a `Scoring`."""
     plots: Plots = {}
-    if len(filled := bins[bins[:, 0] > 0]):
+    filled = bins[bins[:, 0] > 0]
+    if len(filled):
         answers, confidence, right = filled.T
         with drawing(plots, "Reliability", "confidence, %", "answers that were right, %") as axes:
             axes.plot([0, 100], [0, 100], "--", color="gray", label="as promised")

@@ -32,11 +32,12 @@ TEMPLATES.filters["base64"] = lambda data: base64.b64encode(data).decode()
 
 
 class Report:
-    """Takes every outcome, and shows the first ones: mistakes before the rest."""
+    """Is given every outcome, and shows the first ones, with mistakes before the rest."""
 
     def __init__(self, bank: Snapshot) -> None:
         self._bank = bank
-        self._kept: dict[bool, list[Outcome]] = {True: [], False: []}
+        self._mistakes: list[Outcome] = []
+        self._others: list[Outcome] = []
         self._count = 0
         self._scores: EvalResult | None = None
         self._plots: Plots = {}
@@ -44,17 +45,19 @@ class Report:
     def take(self, outcome: Outcome) -> None:
         if outcome.is_repeat or outcome.lacks_kin:
             return
-        answer, truths = outcome.answer, outcome.query.location.labels
-        wrong = isinstance(answer, Answer) and bool(truths) and answer.label not in truths
+        answer, true_labels = outcome.answer, outcome.query.location.labels
+        wrong = isinstance(answer, Answer) and bool(true_labels) and answer.label not in true_labels
         self._count += 1
-        if len(self._kept[wrong]) < QUERIES:
-            self._kept[wrong].append(outcome)
+        kept = self._mistakes if wrong else self._others
+        if len(kept) < QUERIES:
+            kept.append(outcome)
 
     def show(self, scores: EvalResult, plots: Plots) -> None:
+        """Adds an evaluation's scores and plots to the top of the page."""
         self._scores, self._plots = scores, plots
 
     def render(self) -> str:
-        outcomes = (self._kept[True] + self._kept[False])[:QUERIES]
+        outcomes = (self._mistakes + self._others)[:QUERIES]
         return TEMPLATES.get_template("report.html").render(
             bank=self._bank,
             count=self._count,
@@ -69,8 +72,10 @@ class Report:
 
 @contextlib.contextmanager
 def reporting(address: str, bank: Snapshot) -> Iterator[Report]:
+    """Yields a report to fill, and writes it when the block ends without an error."""
     with storage.replacing(address) as path:
-        yield (report := Report(bank))
+        report = Report(bank)
+        yield report
         path.write_text(report.render(), encoding="utf-8")
 
 
@@ -81,12 +86,14 @@ def write_plots(address: str, title: str, text: str, plots: Plots) -> None:
 
 
 def _stored_pictures(bank: Snapshot, outcomes: list[Outcome]) -> dict[int, dict[str, Any] | None]:
+    """The thumbnails of the neighbors that the page shows, by their row in the bank."""
     rows = {row for outcome in outcomes for row in outcome.rows[:_NEIGHBORS]}
     stored = bank.take(rows, ["thumbnail"]).to_pylist() if rows else []
     return {each[ROW]: _picture(bank, each["thumbnail"]) for each in stored}
 
 
 def _picture(bank: Snapshot, thumbnail: bytes | None) -> dict[str, Any] | None:
+    """A thumbnail for the template, with the box that the encoder saw if that is a crop."""
     if not thumbnail:
         return None
     width, height = Image.open(io.BytesIO(thumbnail)).size

@@ -15,7 +15,10 @@ def _number(text: str) -> float | None:
 
 
 def same_value(label: str, cell: str) -> bool:
-    """`007` as `7`, `true` as `TRUE`, or either with the apostrophe that keeps it text."""
+    """True if the cell is the label in another notation.
+
+    That is `007` as `7`, `true` as `TRUE`, or either with the apostrophe that keeps it text.
+    """
     if clean_label(cell.removeprefix("'")) in (label, label.removeprefix("'")):
         return True
     if label.lower() in ("true", "false"):
@@ -28,7 +31,10 @@ def same_value(label: str, cell: str) -> bool:
 
 
 def may_have_become(label: str, cell: str) -> bool:
-    """Also `1-2` as a date, or `猫` as `?` in a file that was not saved as Unicode."""
+    """True if a spreadsheet may have turned the label into the cell, even with a loss.
+
+    Besides `same_value`, that is `1-2` as a date, or `猫` as `?` in a file not saved as Unicode.
+    """
     is_date = _DATE.fullmatch(label) and _number(label) is None and _DATE.fullmatch(cell)
     lost = "?" in cell and label.encode("ascii", "replace").decode() == cell
     return same_value(label, cell) or bool(is_date) or lost

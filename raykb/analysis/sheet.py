@@ -19,7 +19,7 @@ from raykb.sources.columns import plain
 
 _COLUMNS = "id uri label suggested score flagged decision near_duplicates key".split()
 _KEY = re.compile(r"key:(?P<id>[0-9a-f]{32}):(?P<label>\w+):(?P<suggested>\w+)(?P<kept>:kept)?")
-_GONE = "\0"  # Stands for a class that the bank no longer has.
+_MISSING_CLASS = "\0"  # Stands for a class that the bank no longer has.
 
 
 def _digest(label: str) -> str:
@@ -32,29 +32,31 @@ def write(path: Path, findings: Iterable[Finding]) -> None:
         writer = csv.writer(file)
         writer.writerow(_COLUMNS)
         for each in findings:
-            twins = " | ".join(f"{twin.uri} ({twin.label})" for twin in each.near_duplicates)
+            duplicates = " | ".join(
+                f"{other.uri} ({other.label})" for other in each.near_duplicates
+            )
             # The id and both labels once more, in a form that no spreadsheet retypes.
             key = f"key:{each.id}:{_digest(each.label)}:{_digest(each.suggested)}"
             key += ":kept" * each.kept
             texts = each.id, each.uri, each.label, each.suggested
             flagged = str(each.flagged).lower()
-            writer.writerow(map(as_cell, (*texts, each.score, flagged, "", twins, key)))
+            writer.writerow(map(as_cell, (*texts, each.score, flagged, "", duplicates, key)))
 
 
-def is_one(address: str) -> bool:
+def is_audit(address: str) -> bool:
     """True for an audit, also once a spreadsheet has saved it."""
     try:
-        header, _ = tables.separated(address, storage.read_text(address), _fitness)
+        header, _ = tables.separated(address, storage.read_text(address), _header_score)
     except RaykbError:
         return False
     return {"id", "suggested", "decision"} <= set(map(plain, header))
 
 
 def read(address: str, labels: Collection[str]) -> list[Decision]:
-    """`labels` are the bank's. One row that can't be understood stops them all."""
+    """Reads the decisions, given the bank's labels. One row that is unclear stops them all."""
     if storage.suffix(address) in (".xlsx", ".xls", ".ods", ".numbers"):
         raise RaykbError(f"{address} is a workbook. Save it as CSV in UTF-8.")
-    header, rows = tables.separated(address, storage.read_text(address), _fitness)
+    header, rows = tables.separated(address, storage.read_text(address), _header_score)
     names = [plain(name) for name in header]
     for needed in ("id", "decision"):
         if names.count(needed) != 1:
@@ -74,35 +76,39 @@ def read(address: str, labels: Collection[str]) -> list[Decision]:
     return list(decisions.values())
 
 
-def _fitness(cells: list[str]) -> int:
+def _header_score(cells: list[str]) -> int:
+    """How much a row looks like an audit's header: the needed columns that it names."""
     return len({"id", "decision"} & set(map(plain, cells)))
 
 
 def _decision(cells: Mapping[str, str], where: str, classes: Mapping[str, str]) -> Decision:
+    """The decision in one row. `classes` has the bank's labels by their digest in a key."""
     if (action := cells["decision"].lower()) not in ACTIONS:
         raise RaykbError(f"write accept, keep or remove, or nothing, not {cells['decision']!r}.")
     id_, label, written = cells["id"].lower().removeprefix("'"), None, None
     if key := _KEY.fullmatch(cells.get("key", "").lower()):
         if ids.is_one(id_) and id_ != key["id"]:
             raise RaykbError("the id and the key are of different samples. Sort whole rows only.")
-        id_, label = key["id"], classes.get(key["label"], _GONE)
-        written = classes.get(key["suggested"], _GONE)
+        id_, label = key["id"], classes.get(key["label"], _MISSING_CLASS)
+        written = classes.get(key["suggested"], _MISSING_CLASS)
     elif not ids.is_one(id_):
         raise RaykbError(f"{cells['id']!r} is no id, and the key that would tell it is gone.")
     elif cells.get("label"):
-        label = _meant(cells["label"], None, classes.values())
-    decision = Decision(id_, action, label, None, where, was_kept=not key or bool(key["kept"]))
+        label = _intended_label(cells["label"], None, classes.values())
+    decision = Decision(
+        id_, action, label, suggested=None, row=where, was_kept=not key or bool(key["kept"])
+    )
     if action != ACCEPT:
         return decision
     if not cells.get("suggested"):
         raise RaykbError("there is no suggested label to accept.")
-    suggested = _meant(cells["suggested"], written, classes.values())
-    is_outdated = written == _GONE and suggested not in classes.values()
+    suggested = _intended_label(cells["suggested"], written, classes.values())
+    is_outdated = written == _MISSING_CLASS and suggested not in classes.values()
     return replace(decision, suggested=None if is_outdated else suggested)
 
 
-def _meant(cell: str, written: str | None, labels: Collection[str]) -> str:
-    """The label in a cell: what the audit wrote there, unless a person has typed another."""
+def _intended_label(cell: str, written: str | None, labels: Collection[str]) -> str:
+    """The label that a cell stands for: `written` by the audit, unless a person typed another."""
     cell = checked_label(cell)
     if written and same_value(written, cell):
         return written

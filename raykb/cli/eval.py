@@ -79,6 +79,7 @@ def eval(
 
 
 def print_scores(scores: "EvalResult", *, json: bool, classifier: str) -> None:
+    """Prints an evaluation. `classifier` is what was scored: "bank" or "model"."""
     if missing := scores.labels_not_in_bank:
         names = printable(", ".join(missing[:10]))
         printing.note(

@@ -9,8 +9,8 @@ def info(bank: options.BankPath, at: options.At = None, json: options.Json = Fal
     found = raykb.Bank(bank).info(at=at)
     if json:
         return printing.as_json(found)
-    remarks = ", fast" * (found["fingerprint"]["precision"] == "fast")
-    remarks += ", indexed" * bool(found["index"])
+    remarks = ", fast" if found["fingerprint"]["precision"] == "fast" else ""
+    remarks += ", indexed" if found["index"] else ""
     print(
         f"Version {found['version']}: {found['samples']:,} samples in {len(found['labels']):,} "
         f"classes, encoder {found['encoder']}{remarks}.\n"

@@ -37,12 +37,12 @@ def as_json(value: dict[str, Any]) -> None:
 
 
 def printable(text: object) -> str:
-    """Labels and file names can't move the cursor or restyle the terminal."""
+    """Escapes control characters, so that a label or file name can't restyle the terminal."""
     return re.sub(_CONTROL, lambda found: repr(found[0])[1:-1], str(text))
 
 
 def pastable(command: str) -> str:
-    """A quoted command, with any control characters in the $'…' form that a shell reads back."""
+    """Writes a quoted command's control characters in the $'…' form that a shell reads back."""
 
     def escaped(found: re.Match[str]) -> str:
         return "'$'" + "".join(f"\\x{byte:02x}" for byte in found[0].encode()) + "''"
@@ -56,6 +56,7 @@ def short_path(address: str) -> str:
 
 
 def note(text: str) -> None:
+    """Prints a remark to standard error, apart from the results."""
     print(text, file=sys.stderr)
 
 
@@ -67,7 +68,15 @@ def table(
     most: int = 30,
     rest: str = "--json",
 ) -> None:
-    """The last `numbers` columns align right. A long table is cut; JSON never is."""
+    """Prints aligned columns.
+
+    Args:
+        header: The names of the columns.
+        rows: The cells of each row.
+        numbers: How many of the last columns align right.
+        most: The most rows to print. JSON output is never cut.
+        rest: The option or file that lists the rows which were cut.
+    """
     rows = list(rows)
     lines = [[printable(cell) for cell in row] for row in (header, *rows[:most])]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
@@ -108,7 +117,7 @@ def edit_result(edited: "EditResult", *, verb: str, bank: str, dry_run: bool, js
         rows = ((each.row, each.id, each.reason) for each in edited.skipped)
         table(["Skipped", "Sample", "Because"], rows)
         print()
-    count = f"{edited.changed:,} sample{'s' * (edited.changed != 1)}"
+    count = f"{edited.changed:,} sample{'' if edited.changed == 1 else 's'}"
     if dry_run:
         print(f"Dry run, nothing written: {count} would be {verb}.")
     elif edited.version == edited.previous:
@@ -120,25 +129,27 @@ def edit_result(edited: "EditResult", *, verb: str, bank: str, dry_run: bool, js
 
 
 def _count(done: int, total: int | None) -> str:
-    return f"{done:,} of {total:,}" if total else f"{done:,}" if done else ""
+    if total:
+        return f"{done:,} of {total:,}"
+    return f"{done:,}" if done else ""
 
 
-class _Log:
+class _ProgressLog:
     """Progress as occasional lines, for a log file."""
 
     def __init__(self) -> None:
-        self._next = time.monotonic() + _LOG_SECONDS
-        self._finished = ""
+        self._next_line_at = time.monotonic() + _LOG_SECONDS
+        self._finished_stage = ""
 
     def __call__(self, stage: str, done: int = 0, total: int | None = None) -> None:
-        ends = done == total != 0 and stage != self._finished
-        if ends or time.monotonic() > self._next:
+        has_just_ended = done != 0 and done == total and stage != self._finished_stage
+        if has_just_ended or time.monotonic() > self._next_line_at:
             note(f"{stage} {_count(done, total)}")
-            self._next = time.monotonic() + _LOG_SECONDS
-            self._finished = stage if ends else self._finished
+            self._next_line_at = time.monotonic() + _LOG_SECONDS
+            self._finished_stage = stage if has_just_ended else self._finished_stage
 
 
-class _Bar:
+class _ProgressBar:
     def __init__(self, display: bars.Progress) -> None:
         self._display = display
         self._stage = ""
@@ -153,8 +164,9 @@ class _Bar:
 
 @contextlib.contextmanager
 def progress() -> Iterator[Progress]:
+    """Yields a progress callback: a bar on a terminal, or else occasional lines."""
     if not sys.stderr.isatty():
-        yield _Log()
+        yield _ProgressLog()
         return
     columns = "{task.description}", bars.BarColumn(), "{task.fields[count]}"
     with bars.Progress(
@@ -164,4 +176,4 @@ def progress() -> Iterator[Progress]:
         transient=True,
         redirect_stdout=sys.stdout.isatty(),
     ) as display:
-        yield _Bar(display)
+        yield _ProgressBar(display)

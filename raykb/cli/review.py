@@ -15,10 +15,5 @@ def review(
     json: options.Json = False,
 ) -> None:
     """Apply the decisions in an audit's file, as one version."""
-    printing.edit_result(
-        raykb.Bank(bank).review(file, dry_run=dry_run),
-        verb="decided on",
-        bank=bank,
-        dry_run=dry_run,
-        json=json,
-    )
+    edited = raykb.Bank(bank).review(file, dry_run=dry_run)
+    printing.edit_result(edited, verb="decided on", bank=bank, dry_run=dry_run, json=json)

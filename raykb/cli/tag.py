@@ -19,4 +19,4 @@ def tag(
     tagged = raykb.Bank(bank).tag(name, version, delete=delete)
     if json:
         return printing.as_json(tagged)
-    print(f"{name} {'no longer ' * delete}names version {tagged['version']}.")
+    print(f"{name} {'no longer ' if delete else ''}names version {tagged['version']}.")

@@ -12,7 +12,7 @@ from raykb.io.images import Fit
 
 __all__ = ["DEFAULT", "NONE", "Encoder", "Fingerprint", "describe", "has_gpu", "load"]
 
-_DRAFT_MARGIN = 1.5  # Pixels decoded for each that the encoder sees, along a side.
+_DRAFT_MARGIN = 1.5  # A JPEG is decoded at no less than this many times the encoder's input side.
 
 
 class Encoder(Protocol):
@@ -39,7 +39,7 @@ def describe(name: str, fit: Fit | None = None, precision: str = FLOAT) -> Finge
 
 
 def has_gpu() -> bool:
-    # Asking torch costs seconds of start-up, which a machine without NVIDIA's driver is spared.
+    # Importing torch takes seconds, so a machine without NVIDIA's driver skips it.
     if "torch" not in sys.modules and not shutil.which("nvidia-smi"):
         return False
     import torch
@@ -53,7 +53,9 @@ def load(fingerprint: Fingerprint, threads: int | None = None) -> Encoder:
         from raykb.encoders import models
         from raykb.encoders.torch_runtime import encoder_for
 
-        return encoder_for(models.load_checked(fingerprint).images, fingerprint.precision, "cuda")
+        return encoder_for(
+            models.load_checked(fingerprint).image_model, fingerprint.precision, "cuda"
+        )
     from raykb.encoders.onnx_runtime import OnnxEncoder
 
     return OnnxEncoder(fingerprint, threads)

@@ -28,24 +28,28 @@ ALIASES = {
 
 @dataclass(frozen=True)
 class Fingerprint:
+    """An encoder's weights and preprocessing. Only vectors of equal fingerprints are comparable."""
+
     name: str = field(compare=False)  # One model may go by several names.
     dimension: int
     architecture: str = ""
     weights: str = ""  # SHA-256 over the image tower's tensors.
-    side: int = 0
+    side: int = 0  # The height of the model's input in pixels, and its width if it is square.
     fit: images.Fit = "crop"
-    zoom: float = 1.0
+    zoom: float = 1.0  # The share of the resized image's side that a crop keeps.
     interpolation: str = ""
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
     precision: str = FLOAT
     draft: int = 0  # A JPEG is decoded at a half, a quarter or an eighth, down to this short side.
     # The fields below came after release 0.1.0. Their defaults are what its banks do.
-    width: int = 0  # Of an input that is not square. Then `side` is its height.
-    crop_pct: float = 0.0  # timm's, where `zoom` can't say it: in a squash or a pad, or above 1.
+    width: int = 0  # The input's width, or 0 if it is square.
+    # timm's crop_pct, where `zoom` can't express it: with a squash or a pad, or above 1.
+    crop_pct: float = 0.0
     fill: tuple[int, ...] = images.WHITE
     scaling: images.Scaling = "type"
-    fit_is_chosen: bool = field(default=False, compare=False)  # By the user, not by the weights.
+    # True if the user chose the fit, and False if it is the one published with the weights.
+    fit_is_chosen: bool = field(default=False, compare=False)
 
     @property
     def frame(self) -> images.Frame:
@@ -60,24 +64,25 @@ class Fingerprint:
 
     @property
     def input_shape(self) -> tuple[int, int, int]:
-        """Of one image's pixels: height, width and 3."""
+        """The shape of one image's pixels: height, width and 3."""
         return self.side, self.width or self.side, 3
 
     def pixels(self, picture: Image.Image) -> np.ndarray:
         return self.frame.pixels(picture)
 
     def with_plain_fit(self, fit: images.Fit) -> "Fingerprint":
-        """With this fit in place of the one that the weights were published with."""
+        """A copy with this fit in place of the one that the weights were published with."""
         return dataclasses.replace(self, fit=fit, crop_pct=0.0, fill=images.WHITE)
 
     @property
     def model(self) -> "Fingerprint":
-        """Without the choices that a bank makes, so equal for equal weights and input."""
+        """A copy without the choices that a bank makes: equal for the same weights and input."""
         return dataclasses.replace(
             self.with_plain_fit("crop"), precision=FLOAT, draft=0, scaling="type"
         )
 
     def model_differences(self, other: "Fingerprint") -> list[str]:
+        """The names of the fields in which the two models differ, whatever their banks chose."""
         # Release 0.1.0 gave every model square input, and its banks go on doing so.
         return [name for name in self.model.differences(other.model) if name != "width"]
 
@@ -91,7 +96,7 @@ class Fingerprint:
         return hashlib.sha256(unnamed.to_json().encode()).hexdigest()[:16]
 
     def to_json(self) -> str:
-        """Leaves out what goes without saying, so that older banks keep their text and digest."""
+        """Leaves out later fields at their defaults, so older banks keep their text and digest."""
         values, implied = dataclasses.asdict(self), _implied(self.fit)
         return json.dumps({k: v for k, v in values.items() if k not in implied or v != implied[k]})
 
@@ -103,7 +108,7 @@ class Fingerprint:
 
 
 def _implied(fit: images.Fit) -> dict[str, Any]:
-    """The later fields of a fingerprint that does not state them."""
+    """The values of the fields added after 0.1.0, for a fingerprint that does not state them."""
     later = {name: getattr(Fingerprint, name) for name in ("width", "crop_pct", "fill", "scaling")}
     return later | {"fit_is_chosen": fit != "crop"}
 

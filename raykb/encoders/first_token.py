@@ -1,4 +1,7 @@
-"""Spares a transformer's last layer the tokens that nobody reads: 6% of ViT-B's work."""
+"""Computes the end of a transformer for its class token only, which saves 6% of ViT-B's work.
+
+The model's output is the first token, so the last layer's work on the others is never read.
+"""
 
 import functools
 
@@ -6,19 +9,19 @@ import onnx
 from onnx import helper, numpy_helper
 
 # On [images, tokens, channels], these treat each token on its own.
-_BY_TOKEN = {"Add", "Mul", "Div", "Erf", "Gelu", "Sigmoid", "LayerNormalization", "MatMul"}
+_PER_TOKEN = {"Add", "Mul", "Div", "Erf", "Gelu", "Sigmoid", "LayerNormalization", "MatMul"}
 
 
-def take_it_early(model: onnx.ModelProto) -> None:
-    """Moves the choice of one token back through the operations that allow it."""
+def select_early(model: onnx.ModelProto) -> None:
+    """Moves the selection of the first token back through the operations that allow it."""
     graph = model.graph
-    makers = {name: node for node in graph.node for name in node.output}
+    producers = {name: node for node in graph.node for name in node.output}
     constants = {each.name: each for each in graph.initializer}
     ranks = {each.name: len(each.type.tensor_type.shape.dim) for each in graph.value_info}
     nodes = list(graph.node)
 
-    def is_by_token(node: onnx.NodeProto) -> bool:
-        if node.op_type not in _BY_TOKEN or any(
+    def is_per_token(node: onnx.NodeProto) -> bool:
+        if node.op_type not in _PER_TOKEN or any(
             a.name == "axis" and a.i not in (-1, 2) for a in node.attribute
         ):
             return False
@@ -39,26 +42,30 @@ def take_it_early(model: onnx.ModelProto) -> None:
 
     @functools.cache
     def first_of(name: str) -> str:
+        """Adds nodes that compute only a value's first token, and returns their output's name."""
         if name in constants:
             return name
-        if (maker := makers.get(name)) and is_by_token(maker):
+        producer = producers.get(name)
+        if producer and is_per_token(producer):
             node = helper.make_node(
-                maker.op_type, list(map(first_of, maker.input)), [f"{name}/first"]
+                producer.op_type, list(map(first_of, producer.input)), [f"{name}/first"]
             )
-            node.attribute.extend(each for each in maker.attribute if each.name != "axis")
+            node.attribute.extend(each for each in producer.attribute if each.name != "axis")
         else:
             node = helper.make_node("Gather", [name, choice.input[1]], [f"{name}/first"], axis=1)
-        earlier.append(node)
+        new_nodes.append(node)
         return node.output[0]
 
-    if not (choices := list(filter(chooses_a_token, nodes))):
+    choices = list(filter(chooses_a_token, nodes))
+    if not choices:
         return
     choice = choices[-1]
-    earlier: list[onnx.NodeProto] = []
+    new_nodes: list[onnx.NodeProto] = []
     result = helper.make_node("Identity", [first_of(choice.input[0])], choice.output)
-    place = nodes.index(choice)
-    nodes[place : place + 1] = [*earlier, result]
+    position = nodes.index(choice)
+    nodes[position : position + 1] = [*new_nodes, result]
 
+    # Drop the nodes that no output depends on any more.
     needed, kept = {each.name for each in graph.output}, []
     for node in reversed(nodes):
         if needed.intersection(node.output):

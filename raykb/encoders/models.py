@@ -11,7 +11,7 @@ from torch import nn
 from raykb.encoders.fingerprint import DEFAULT, Fingerprint, split_name
 from raykb.errors import RaykbError
 
-# By open_clip's resize_mode, or timm's crop_mode.
+# raykb's fit for each resize_mode of open_clip, and each crop_mode of timm.
 _FITS = {
     "shortest": "crop",
     "center": "crop",
@@ -38,28 +38,29 @@ class ImageModel(nn.Module):
         return nn.functional.normalize(self.tower(planes).float(), dim=1)
 
 
-class Loaded(NamedTuple):
-    images: ImageModel
+class LoadedModel(NamedTuple):
+    image_model: ImageModel
     fingerprint: Fingerprint
-    whole: Any  # The library's own model, with its text tower if it has one.
+    library_model: Any  # As open_clip or timm made it, with its text tower if it has one.
 
 
-def load(name: str) -> Loaded:
+def load(name: str) -> LoadedModel:
+    """Loads a model by its name, and downloads its weights if they are not here yet."""
     library, model_name = split_name(name)
     level = logging.root.manager.disable
     logging.disable(logging.CRITICAL)  # Both libraries log pages before they raise.
     try:
-        whole, settings = (_open_clip if library == "open_clip" else _timm)(model_name)
+        library_model, settings = (_open_clip if library == "open_clip" else _timm)(model_name)
     except RaykbError:
         raise
-    except Exception as error:  # The hub, its HTTP client and both libraries each have their own.
+    except Exception as error:  # The hub, its HTTP client and both libraries raise their own types.
         raise RaykbError(
             f"Can't download or load the weights of {name}: {_cause(error)}\n"
             "Check the name and the network, or copy a Hugging Face cache that has them to HF_HOME."
         ) from None
     finally:
         logging.disable(level)
-    tower = whole.visual if library == "open_clip" else whole
+    tower = library_model.visual if library == "open_clip" else library_model
     fingerprint = Fingerprint(name, dimension=0, weights=_hash(tower), **settings)
     try:
         model = ImageModel(tower, fingerprint.mean, fingerprint.std).eval().requires_grad_(False)
@@ -68,7 +69,7 @@ def load(name: str) -> Loaded:
         raise _unsuitable(
             name, f"it gives no single vector for an RGB image ({_cause(error)})"
         ) from None
-    return Loaded(model, dataclasses.replace(fingerprint, dimension=dimension), whole)
+    return LoadedModel(model, dataclasses.replace(fingerprint, dimension=dimension), library_model)
 
 
 def _cause(error: Exception) -> str:
@@ -79,7 +80,8 @@ def _unsuitable(name: str, reason: str) -> RaykbError:
     return RaykbError(f"{name} can't be an encoder: {reason}. Choose another, such as {DEFAULT}.")
 
 
-def load_checked(fingerprint: Fingerprint) -> Loaded:
+def load_checked(fingerprint: Fingerprint) -> LoadedModel:
+    """Loads a fingerprint's model, and refuses one whose weights or input differ from it."""
     loaded = load(fingerprint.name)
     if differences := fingerprint.model_differences(loaded.fingerprint):
         raise RaykbError(
@@ -144,6 +146,7 @@ def _timm(name: str) -> tuple[Any, dict[str, Any]]:
 
 
 def _settings(architecture: str, size: tuple[int, int], config: Any) -> dict[str, Any]:
+    """The fields of a fingerprint that both libraries' configurations give in the same way."""
     height, width = size
     # Weights that were trained with a random interpolation are used with bicubic.
     interpolation = config["interpolation"].replace("random", "bicubic")
@@ -158,7 +161,7 @@ def _settings(architecture: str, size: tuple[int, int], config: Any) -> dict[str
 
 
 def _hash(tower: nn.Module) -> str:
-    """Of the numbers alone, so that a library may rename its layers or change its file format."""
+    """Hashes only the numbers, so that a library may rename its layers or change its files."""
     tensors = (tensor.detach().float().contiguous().numpy() for tensor in tower.parameters())
     digests = sorted(hashlib.sha256(tensor.data).digest() for tensor in tensors)
     return hashlib.sha256(b"".join(digests)).hexdigest()

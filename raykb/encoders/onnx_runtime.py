@@ -1,6 +1,6 @@
 """An encoder in ONNX Runtime, the fastest runtime measured on a CPU: float32, or int8.
 
-The model is converted once a machine and cached, so later processes never import torch for it.
+The model is converted once on a machine and cached, so later processes never import torch for it.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from raykb.encoders.fingerprint import FAST, FLOAT, Fingerprint
 from raykb.errors import RaykbError
 from raykb.io import cache
 
-# Its official builds report to Microsoft unless this is set before the import.
+# ONNX Runtime's official builds report to Microsoft unless this is set before the import.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime
@@ -46,6 +46,7 @@ class OnnxEncoder:
 
 
 def _converted(fingerprint: Fingerprint) -> Path:
+    """The path of the cached ONNX model. If it is missing, one process makes it and others wait."""
     folder = cache.folder() / f"{fingerprint.model.digest}-{fingerprint.precision}"
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -75,7 +76,7 @@ def _convert(fingerprint: Fingerprint, path: Path) -> None:
 
     from raykb.encoders import first_token, models
 
-    model = models.load_checked(fingerprint).images
+    model = models.load_checked(fingerprint).image_model
     example = torch.zeros(2, *fingerprint.input_shape, dtype=torch.uint8)
     for noisy in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(noisy).setLevel(logging.ERROR)
@@ -95,5 +96,5 @@ def _convert(fingerprint: Fingerprint, path: Path) -> None:
             "Choose another encoder for this machine."
         ) from error
     graph = onnx.load(path, load_external_data=False)
-    first_token.take_it_early(graph)
+    first_token.select_early(graph)
     onnx.save(graph, path)

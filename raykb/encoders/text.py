@@ -18,7 +18,7 @@ def check_reads_text(fingerprint: Fingerprint) -> None:
 
 
 def encode(fingerprint: Fingerprint, texts: Sequence[str]) -> np.ndarray:
-    """Unit float32 [texts, dimension]."""
+    """Encodes texts as float32 [texts, dimension], of unit length."""
     check_reads_text(fingerprint)
     return _encode(fingerprint, tuple(texts))
 
@@ -31,7 +31,7 @@ def _encode(fingerprint: Fingerprint, texts: tuple[str, ...]) -> np.ndarray:
     from raykb.encoders import models
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = models.load_checked(fingerprint).whole.to(device).eval()
+    model = models.load_checked(fingerprint).library_model.to(device).eval()
     try:
         tokenizer = open_clip.get_tokenizer(fingerprint.architecture.partition(":")[2])
     except (ImportError, OSError) as error:

@@ -10,17 +10,17 @@ from raykb.encoders.fingerprint import FAST
 if TYPE_CHECKING:
     from raykb.encoders.models import ImageModel
 
-_BATCH = 64  # Always that many, so that one compiled form serves and no vector depends on the rest.
+# The compiled model always gets this many images. So it is compiled once, and an image's vector
+# does not depend on the size of its batch.
+_BATCH = 64
 
 
 def encoder_for(
     model: "ImageModel", precision: str, device: str
 ) -> "TorchEncoder | CompiledEncoder":
-    return (
-        CompiledEncoder(model)
-        if (precision, device) == (FAST, "cuda")
-        else TorchEncoder(model, device)
-    )
+    if precision == FAST and device == "cuda":
+        return CompiledEncoder(model)
+    return TorchEncoder(model, device)
 
 
 class TorchEncoder:
@@ -37,7 +37,7 @@ class TorchEncoder:
 
 
 class CompiledEncoder:
-    """Replays a recorded graph, while the next batch travels through pinned memory."""
+    """Replays a recorded CUDA graph, while the next batch is copied through pinned memory."""
 
     def __init__(self, model: "ImageModel") -> None:
         self._model = torch.compile(model.cuda(), dynamic=False)

@@ -1,1 +1,1 @@
-"""Files by address, on a disk or on S3: their bytes, their pictures, and files of answers."""
+"""Reading and writing files on a disk or on S3: bytes, images, and files of answers."""

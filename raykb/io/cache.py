@@ -1,4 +1,4 @@
-"""Where this machine keeps what is slow to work out and safe to delete."""
+"""The folder for files that are slow to make and safe to delete, such as converted models."""
 
 import os
 from pathlib import Path

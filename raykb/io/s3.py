@@ -1,4 +1,4 @@
-"""One reading of the AWS settings, for the S3 clients of Arrow, Lance and botocore."""
+"""Reads the AWS settings in one place, so that Arrow, Lance and botocore reach the same store."""
 
 import configparser
 import functools
@@ -13,6 +13,7 @@ _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
 def _setting(variables: tuple[str, ...], key: str) -> str | None:
+    """The first of these environment variables that is set, or else `key` in the AWS profile."""
     for variable in variables:
         if value := os.environ.get(variable):
             return value
@@ -40,6 +41,7 @@ def _aws_region(bucket: str) -> str:
 
 
 def _account() -> tuple[str | None, ...]:
+    """Part of the key of each cached client, so that new credentials get a new client."""
     return tuple(os.environ.get(name) for name in ("AWS_PROFILE", *_SECRETS))
 
 
@@ -81,7 +83,7 @@ def lance_options(bucket: str) -> dict[str, str]:
 
 
 def without_credentials(message: str) -> str:
-    """S3's error bodies quote the key and the signed request, and errors end up in logs."""
+    """Hides credentials from logs. S3's errors quote the access key and the signed request."""
     message = re.sub(r"(?s)<\?xml.*?<Code>(\w+)</Code>.*", r"\1", message)
     for name in _SECRETS:
         if secret := os.environ.get(name):

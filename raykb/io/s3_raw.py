@@ -1,4 +1,4 @@
-"""S3 keys with //, as a careless join of paths makes them. Arrow can't address those."""
+"""Reads S3 keys that contain //, which a careless join of paths makes and Arrow can't address."""
 
 import contextlib
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from raykb.io import s3
 
 
 def is_needed(path: str) -> bool:
-    """A path here is bucket/key, as for Arrow."""
+    """True if Arrow can't address this path. A path here is bucket/key, as in Arrow."""
     return "//" in path
 
 
@@ -37,26 +37,27 @@ def _listing(bucket: str, prefix: str) -> Iterator[fs.FileInfo]:
 
 def find(path: str) -> fs.FileInfo | None:
     bucket, _, key = path.partition("/")
-    if (first := next(_listing(bucket, key), None)) and first.path == path and first.is_file:
+    first = next(_listing(bucket, key), None)
+    if first and first.path == path and first.is_file:
         return first
     is_folder = next(_listing(bucket, f"{key}/"), None) is not None
     return fs.FileInfo(path, fs.FileType.Directory) if is_folder else None
 
 
 def children(folder: str) -> list[fs.FileInfo]:
-    """As on a disk, a//b is in the folder a. It keeps its key."""
+    """Lists a folder. As on a disk, a//b counts as a child of a, but its key stays as it is."""
     bucket, _, prefix = f"{folder}/".partition("/")
     found = []
     for info in _listing(bucket, prefix):
         if info.path != f"{folder}/":
             found.append(info)
-        elif not info.is_file:  # A file of that name is only a console's mark for the folder.
+        elif not info.is_file:  # A file named folder/ is only the S3 console's folder marker.
             found += children(info.path)
     return found
 
 
 class File:
-    """What `storage` uses of a file that Arrow has opened."""
+    """An S3 object with the methods of an open Arrow file that `storage` calls."""
 
     def __init__(self, path: str) -> None:
         self._bucket, _, self._key = path.partition("/")

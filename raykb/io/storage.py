@@ -22,8 +22,9 @@ from raykb.io import s3, s3_raw
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 60.0
-_LASTING = re.compile(
+RETRY_SECONDS = 60.0
+# An S3 error with any of these in its message would only come again if it were retried.
+_PERMANENT_ERRORS = re.compile(
     "ACCESS_DENIED|AccessDenied|403 Forbidden|INVALID_ACCESS_KEY|SIGNATURE_DOES|NO_SUCH_BUCKET"
     "|NoSuchBucket|not found|Not found|does not exist|Failed to get AWS credentials"
     r"|NoSuchKey|InvalidAccessKeyId|SignatureDoesNotMatch|\(40[34]\)|Unable to locate credentials"
@@ -37,10 +38,12 @@ _SYSTEM_NAMES = frozenset(
 
 
 class Entry(NamedTuple):
+    """A file or folder that exists."""
+
     address: str
     is_folder: bool
     size: int = 0
-    stamp: str = ""
+    stamp: str = ""  # The size and the modification time, which change when a file is rewritten.
     is_dangling: bool = False  # A link that leads nowhere.
 
     @property
@@ -61,7 +64,7 @@ def suffix(address: str) -> str:
 
 
 def resolve(given: str | os.PathLike[str], folder: str = "") -> str:
-    """The one spelling of an address. A relative path starts from `folder`."""
+    """Turns a path or s3:// link into its canonical address. Relative paths start at `folder`."""
     address = os.fspath(given).removeprefix("file://")
     if not address:
         raise RaykbError("A path is empty. Name a file, a folder or s3://bucket/key.")
@@ -89,20 +92,22 @@ def resolve_optional(given: str | os.PathLike[str] | None) -> str | None:
 
 
 def local_folder(given: str | os.PathLike[str], option: str) -> Path:
-    if is_s3(address := resolve(given)):
+    """Resolves the value of an option that can't take an S3 address."""
+    address = resolve(given)
+    if is_s3(address):
         raise RaykbError(f"{option} takes a local folder, not {address}.")
     return Path(address).resolve()
 
 
 def with_retries(address: str, action: Callable[[], T]) -> T:
-    """Runs an action on `address`, and again while an object store has passing trouble."""
-    deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.1
+    """Runs an action on `address`. On S3 it retries transient errors for up to a minute."""
+    deadline, pause = time.monotonic() + RETRY_SECONDS, 0.1
     while True:
         try:
             return action()
         except OSError as error:
-            passing = is_s3(address) and not _LASTING.search(str(error))
-            if not passing or time.monotonic() > deadline:
+            is_transient = is_s3(address) and not _PERMANENT_ERRORS.search(str(error))
+            if not is_transient or time.monotonic() > deadline:
                 raise StorageError(f"Can't use {address}: {describe(error)}") from None
         time.sleep(pause)
         pause = min(2 * pause, 2.0)
@@ -114,7 +119,7 @@ def describe(error: Exception) -> str:
     return " ".join(re.sub(r",? (location: )?/\S+\.rs:\d+:\d+", "", message).split())
 
 
-def _locate(address: str) -> tuple[fs.FileSystem, str]:
+def _filesystem_and_path(address: str) -> tuple[fs.FileSystem, str]:
     if is_s3(address):
         return s3.filesystem(bucket(address)), address.removeprefix("s3://")
     return fs.LocalFileSystem(), address
@@ -123,9 +128,10 @@ def _locate(address: str) -> tuple[fs.FileSystem, str]:
 def _s3_entry(info: fs.FileInfo) -> Entry:
     address = "s3://" + info.path
     if info.type == fs.FileType.Directory:
-        return Entry(address, True)
+        return Entry(address, is_folder=True)
     # Listings may give milliseconds where HEAD gives whole seconds.
-    return Entry(address, False, info.size, f"{info.size}-{info.mtime_ns // 10**9}")
+    stamp = f"{info.size}-{info.mtime_ns // 10**9}"
+    return Entry(address, is_folder=False, size=info.size, stamp=stamp)
 
 
 def _local_entry(path: str) -> Entry | None:
@@ -134,23 +140,26 @@ def _local_entry(path: str) -> Entry | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     if stat.S_ISDIR(status.st_mode):
-        return Entry(path, True)
+        return Entry(path, is_folder=True)
     if not stat.S_ISREG(status.st_mode):
         return None
-    return Entry(path, False, status.st_size, f"{status.st_size}-{status.st_mtime_ns}")
+    stamp = f"{status.st_size}-{status.st_mtime_ns}"
+    return Entry(path, is_folder=False, size=status.st_size, stamp=stamp)
 
 
 def _local_child(path: str) -> Entry | None:
     if os.path.islink(path) and not os.path.exists(path):
-        return Entry(path, False, is_dangling=True)
+        return Entry(path, is_folder=False, is_dangling=True)
     return _local_entry(path)
 
 
 def find(address: str) -> Entry | None:
+    """Returns the file or folder at an address, or None if there is none."""
+
     def look() -> Entry | None:
         if not is_s3(address):
             return _local_entry(address)
-        filesystem, path = _locate(address)
+        filesystem, path = _filesystem_and_path(address)
         info = s3_raw.find(path) if s3_raw.is_needed(path) else filesystem.get_file_info(path)
         return _s3_entry(info) if info and info.type != fs.FileType.NotFound else None
 
@@ -158,16 +167,16 @@ def find(address: str) -> Entry | None:
 
 
 def children(folder: str) -> list[Entry]:
-    """What a folder holds, without hidden entries, in the order of the addresses below it."""
+    """Lists a folder without hidden entries, sorted so that a walk meets addresses in order."""
 
     def look() -> list[Entry]:
         if not is_s3(folder):
             paths = (os.path.join(folder, name) for name in os.listdir(folder))
             return [entry for path in paths if (entry := _local_child(path))]
-        filesystem, path = _locate(folder)
+        filesystem, path = _filesystem_and_path(folder)
         if not s3_raw.is_needed(path):
             found = filesystem.get_file_info(fs.FileSelector(path))
-            # Arrow shows the keys that go on with a second slash as the folder within itself.
+            # If keys such as folder//a exist, Arrow lists the folder as its own child instead.
             if all(info.path.rstrip("/") != path for info in found):
                 return list(map(_s3_entry, found))
         return list(map(_s3_entry, s3_raw.children(path)))
@@ -177,6 +186,7 @@ def children(folder: str) -> list[Entry]:
 
 
 def is_hidden(name: str) -> bool:
+    """True for dot files, and for those that an operating system or a network drive adds."""
     is_download_mark = name.endswith(":Zone.Identifier")
     return name.startswith(".") or name.lower() in _SYSTEM_NAMES or is_download_mark
 
@@ -199,7 +209,7 @@ def read_text(address: str) -> str:
 
 
 def _open(address: str) -> pa.NativeFile | s3_raw.File:
-    filesystem, path = _locate(address)
+    filesystem, path = _filesystem_and_path(address)
     if is_s3(address) and s3_raw.is_needed(path):
         return s3_raw.File(path)
     return filesystem.open_input_file(path)
@@ -207,7 +217,7 @@ def _open(address: str) -> pa.NativeFile | s3_raw.File:
 
 def delete_folder(address: str) -> None:
     if find(address):
-        filesystem, path = _locate(address)
+        filesystem, path = _filesystem_and_path(address)
         with_retries(address, lambda: filesystem.delete_dir(path))
 
 
@@ -215,7 +225,7 @@ def files_under(folder: str) -> list[str]:
     """The address of every file at any depth, hidden ones too."""
 
     def look() -> list[str]:
-        filesystem, path = _locate(folder)
+        filesystem, path = _filesystem_and_path(folder)
         found = filesystem.get_file_info(
             fs.FileSelector(path, allow_not_found=True, recursive=True)
         )
@@ -226,7 +236,7 @@ def files_under(folder: str) -> list[str]:
 
 def delete_files(addresses: Iterable[str]) -> None:
     def delete(address: str) -> None:
-        filesystem, path = _locate(address)
+        filesystem, path = _filesystem_and_path(address)
         with contextlib.suppress(FileNotFoundError):
             filesystem.delete_file(path)
 
@@ -235,7 +245,7 @@ def delete_files(addresses: Iterable[str]) -> None:
 
 
 class Reader:
-    """A seekable file whose reads outlast passing trouble, for the tar and Parquet readers."""
+    """A seekable file whose reads are retried, for the tar and Parquet readers."""
 
     closed = False
 
@@ -266,7 +276,7 @@ class Reader:
 
 
 def check_lasting(address: str) -> None:
-    """Refuses a place where a file can't be written, or would not stay."""
+    """Refuses an address that raykb can't write to, or that is deleted when the Ray job ends."""
     if is_s3(address) and s3_raw.is_needed(address.removeprefix("s3://")):
         raise RaykbError(f"raykb writes no key with //. Use single slashes in {address}")
     if "/runtime_resources/working_dir_files/" in address:
@@ -278,7 +288,7 @@ def check_lasting(address: str) -> None:
 
 @contextlib.contextmanager
 def writing_to(place: str) -> Iterator[None]:
-    """Says which place it was, if the disk or a quota is full."""
+    """Turns the error of a full disk or quota into one that names `place`."""
     try:
         yield
     except OSError as error:
@@ -288,13 +298,13 @@ def writing_to(place: str) -> Iterator[None]:
 
 
 def scratch_place(address: str) -> str:
-    """For `writing_to`: where `replacing` needs the room."""
+    """Describes where `replacing` needs room, for the message of `writing_to`."""
     return f"{address} by way of {tempfile.gettempdir()}" if is_s3(address) else address
 
 
 @contextlib.contextmanager
 def replacing(address: str) -> Iterator[Path]:
-    """A scratch file that takes the place of `address` only when it has been written whole."""
+    """Yields a scratch file, which replaces `address` only if the block ends without an error."""
 
     def make_scratch() -> tempfile.TemporaryDirectory[str]:
         folder = None if is_s3(address) else os.path.dirname(address)
@@ -304,14 +314,15 @@ def replacing(address: str) -> Iterator[Path]:
 
     def publish() -> None:
         if is_s3(address):
-            filesystem, path = _locate(address)
+            filesystem, path = _filesystem_and_path(address)
             with scratch.open("rb") as source, filesystem.open_output_stream(path, None) as target:
                 shutil.copyfileobj(source, target, 2**23)
         else:
             scratch.replace(address)
 
     check_lasting(address)
-    if (existing := find(address)) and existing.is_folder:
+    existing = find(address)
+    if existing and existing.is_folder:
         raise RaykbError(f"{address} is a folder. Name the file to write.")
     with with_retries(address, make_scratch) as folder:
         scratch = Path(folder) / os.path.basename(address)

@@ -37,7 +37,7 @@ def _is_model(address: str) -> bool:
 
 def _is_heat_map(address: str) -> bool:
     try:
-        return heat_map.is_one(Image.open(io.BytesIO(overwriting.first_bytes(address, 2**12))))
+        return heat_map.is_heat_map(Image.open(io.BytesIO(overwriting.first_bytes(address, 2**12))))
     except (OSError, Image.DecompressionBombError):
         return False
 
@@ -47,7 +47,14 @@ _HEAT_MAP = overwriting.OutputKind("drawing of explain", (".png",), _is_heat_map
 
 
 class PatchModel:
-    """A patch model in one file, at a local path or on S3. The arguments are as for `Bank`."""
+    """A patch model in one file.
+
+    Args:
+        address: The model's file, as a local path or s3://bucket/key. `fit` makes it.
+        engine: "local" works in this process and "ray" on Ray. "auto" goes by the job's size.
+        ray_address: A Ray cluster to join.
+        progress: Called with a stage's name, the items done and their total.
+    """
 
     def __init__(
         self,
@@ -74,22 +81,46 @@ class PatchModel:
         images: PathLike | None = None,
         **settings: Any,
     ) -> pipeline.FitResult:
-        """Writes the model, in place of an earlier one. `settings` are the command's options."""
+        """Fits a model and writes it, in place of an earlier one. Repeating the call resumes it.
+
+        Args:
+            source: Labelled images: class folders, a manifest, tar shards or Parquet, or a list.
+            label_depth: Keeps only the first N levels of each label, as in a/b/c.
+            path_column: A table's column of images or their paths.
+            label_column: A table's column of labels, or "folder" for the names of folders.
+            images: The folder of a manifest's files, if it gives bare names or ids.
+            **settings: Any of these.
+                side: The working size of the images in pixels; 32 by default.
+                fit: How an image becomes square: "crop" (the default), "pad" or "squash".
+                patch: The side of a patch in pixels; 6 by default.
+                entries: The number of patches in the dictionary; 2,048 by default.
+                whiten: False compares patches by plain distance, not by Mahalanobis distance.
+                head: "linear" (the default), or "hidden" for a slower head with a hidden layer.
+                width: The width of the head's first layer; 128 by default, or 2,048 if hidden.
+                epochs: Passes over the images; 10 by default, and up to 30 for few images.
+                mirror: True also learns from mirror images.
+                seed: Decides the dictionary, the held-out images and the order of training.
+        """
         recipe = Recipe(**settings)
         given = as_list(source)
         overwriting.check(self.address, _MODEL, inputs=given)
-        reading = SourceOptions(
+        source_options = SourceOptions(
             label_depth=label_depth,
             path_column=path_column,
             label_column=label_column,
             images=storage.resolve_optional(images),
             command="raykb patches fit",
         )
-        queries = Queries.of(given, reading, None)
+        queries = Queries.of(given, source_options, None)
         return pipeline.fit(self.address, queries, recipe, self._engines, self._progress)
 
     def classify(self, queries: Query | Iterable[Query], **options: Any) -> list[Answer | Failure]:
-        """Answers in the order of the queries. Takes the options of `classify_each`."""
+        """Returns an answer for each query in order, or a `Failure` if it can't be read.
+
+        Args:
+            queries: A path to an image or a source, image bytes, a PIL image, or a list of them.
+            **options: The options of `classify_each`.
+        """
         return list(self.classify_each(queries, **options))
 
     def classify_each(
@@ -100,14 +131,21 @@ class PatchModel:
         path_column: str | None = None,
         images: PathLike | None = None,
     ) -> Iterator[Answer | Failure]:
-        """Answers one at a time. Queries are paths to images or sources, bytes or PIL images."""
+        """Yields answers one at a time, for jobs too large to hold.
+
+        Args:
+            queries: A path to an image or a source, image bytes, a PIL image, or a list of them.
+            out: A .parquet, .csv or .jsonl file for the answers, written when the last is taken.
+            path_column: A table's column of images or their paths.
+            images: The folder of a manifest's files, if it gives bare names or ids.
+        """
         model, given = self._load(), as_list(queries)
         if out is not None:
             out = overwriting.check(out, output_kinds.ANSWERS, inputs=given)
-        reading = SourceOptions(
+        source_options = SourceOptions(
             labelled=False, path_column=path_column, images=storage.resolve_optional(images)
         )
-        listed = Queries.of(given, reading, None)
+        listed = Queries.of(given, source_options, None)
         writing = answer_files.writing(out) if out else contextlib.nullcontext()
         with writing as write:
             for outcome in pipeline.classify(model, listed, self._engines, self._progress):
@@ -126,9 +164,19 @@ class PatchModel:
         label_column: str | None = None,
         images: PathLike | None = None,
     ) -> EvalResult:
-        """Scores the model on labelled images."""
+        """Scores the model on labelled images.
+
+        Args:
+            source: Labelled images: class folders, a manifest, tar shards or Parquet, or a list.
+            label: Gives every image this label.
+            label_depth: Keeps only the first N levels of each label, as in a/b/c.
+            label_separator: The character between several right labels in one cell.
+            path_column: A table's column of images or their paths.
+            label_column: A table's column of labels, or "folder" for the names of folders.
+            images: The folder of a manifest's files, if it gives bare names or ids.
+        """
         model = self._load()
-        reading = SourceOptions(
+        source_options = SourceOptions(
             label=label,
             label_depth=label_depth,
             label_separator=label_separator,
@@ -138,8 +186,8 @@ class PatchModel:
             command=f"raykb patches eval {shlex.quote(self.address)}",
             several=True,
         )
-        queries = Queries.of(as_list(source), reading, None)
-        scoring = Scoring(model.classes, model.classes, 0)
+        queries = Queries.of(as_list(source), source_options, None)
+        scoring = Scoring(sizes=model.classes, choices=model.classes, version=0)
         for outcome in pipeline.classify(model, queries, self._engines, self._progress):
             scoring.take(outcome)
         return dataclasses.replace(scoring.result(), near_duplicates=None)
@@ -147,9 +195,16 @@ class PatchModel:
     def explain(
         self, image: Query, *, label: str | None = None, out: PathLike | None = None
     ) -> Explanation:
-        """The evidence in one image for a label, or else for the answer. `out` is a PNG of it."""
+        """Finds where in one image the evidence for a class lies.
+
+        Args:
+            image: A path to an image, its bytes, or a PIL image.
+            label: The class to explain. By default it is the model's answer.
+            out: A PNG file in which to draw the evidence over the image.
+        """
         model = self._load()
-        if label is not None and (label := clean_label(label)) not in model.classes:
+        label = None if label is None else clean_label(label)
+        if label is not None and label not in model.classes:
             some = ", ".join(list(model.classes)[:20])
             raise NotFoundError(f"The model has no class {label!r}. It has {some}.")
         listed = Queries.of([image], SourceOptions(labelled=False), None)
@@ -159,7 +214,8 @@ class PatchModel:
             raise RaykbError(f"explain takes one image. Name one, such as {record.location.uri}.")
         if out is not None:
             out = overwriting.check(out, _HEAT_MAP, inputs=[image, record.location.uri])
-        data, record = record.data, pipeline.decoder_for(model.recipe)(record)
+        data = record.data  # Decoding takes the bytes out of the record.
+        record = pipeline.decoder_for(model.recipe)(record)
         if data is None or record.pixels is None:
             raise UnusableError(f"Can't explain {record.location.uri}: {record.error}")
         explanation = model.explain(record.pixels, label)
@@ -169,7 +225,8 @@ class PatchModel:
         return explanation
 
     def _load(self) -> Model:
-        if not (entry := storage.find(self.address)):
+        entry = storage.find(self.address)
+        if not entry:
             raise NotFoundError(f"There is no model {self.address}. raykb patches fit makes one.")
         if entry.is_folder:
             raise RaykbError(f"{self.address} is a folder, and a patch model is one file.")

@@ -14,23 +14,24 @@ from raykb.patches.recipe import Recipe
 from raykb.search.threads import spread
 
 _RIDGE = 1e-3  # Keeps whitening from blowing up the faintest directions, which are noise.
-_NEAREST_SHARE = 0.4
-# Of an entry, to its patch. At full length a plain entry is near every patch and a vivid one near
-# none, so half the marks never change. Stored models rest on this and on the share above.
+_NEAREST_SHARE = 0.4  # The share of the entries that each position marks.
+# An entry is its whitened patch times this. At full length a plain entry is near every patch and a
+# vivid one near none, so half the marks never change. Stored models depend on this number and on
+# the share above.
 _LENGTH = 0.3
 _WHITENING_PATCHES = 100_000
 _PRODUCTS_AT_ONCE = {"cpu": 2**21, "cuda": 2**27}
 
 
 def random_patches(images: np.ndarray, size: int, count: int, random: Any) -> np.ndarray:
-    """From uint8 [images, side, side, 3] to uint8 [count, 3 · size²]."""
+    """Draws patches from uint8 [images, side, side, 3], as uint8 [count, 3 · size²]."""
     windows = sliding_window_view(images, (size, size), axis=(1, 2))
     places = random.integers(windows.shape[:3], size=(count, 3))
     return windows[tuple(places.T)].reshape(count, -1)
 
 
 def principal_axes(rows: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
-    """Of uint8 rows, scaled to [0, 1]: the mean, each axis's variance, and the axes as columns."""
+    """PCA of uint8 rows scaled to [0, 1]: the mean, the variances, and the axes as columns."""
     values = torch.from_numpy(rows) / 255
     mean = values.mean(dim=0)
     values -= mean
@@ -39,13 +40,13 @@ def principal_axes(rows: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def whitening(rows: np.ndarray, ridge: float = _RIDGE) -> tuple[Tensor, Tensor]:
-    """The mean, and (Σ + λI)^(−1/2)."""
+    """The mean of the rows, and the matrix (Σ + λI)^(−1/2) that whitens them."""
     mean, variances, axes = principal_axes(rows)
     return mean, ((axes * (variances + ridge).rsqrt()) @ axes.T).float()
 
 
 class Dictionary(nn.Module):
-    """Its channels are the entries, and then their negatives."""
+    """The patches that images are compared with. Its channels are entries, then their negatives."""
 
     patches: Tensor  # uint8 [entries, 3, size, size], as they were in the images
     mean: Tensor
@@ -53,8 +54,9 @@ class Dictionary(nn.Module):
 
     def __init__(self, patches: Tensor, mean: Tensor, whitener: Tensor) -> None:
         super().__init__()
-        for name, value in (("patches", patches), ("mean", mean), ("whitener", whitener)):
-            self.register_buffer(name, value)
+        self.register_buffer("patches", patches)
+        self.register_buffer("mean", mean)
+        self.register_buffer("whitener", whitener)
 
     @classmethod
     def drawn_from(cls, images: np.ndarray, recipe: Recipe) -> "Dictionary":
@@ -97,31 +99,43 @@ class Dictionary(nn.Module):
 
 
 class Marker:
-    """Pixels to counts of marks, on the dictionary's device. It pickles."""
+    """Counts each channel's marks in each cell of an image, on the dictionary's device.
+
+    It can be pickled and sent to a worker.
+    """
 
     def __init__(self, dictionary: Dictionary) -> None:
         self._filters, self._biases = dictionary.convolution()
-        self._halves = dictionary.entries().square().sum(dim=1) / 2
+        self._half_squares = dictionary.entries().square().sum(dim=1) / 2
         self._nearest = dictionary.nearest
 
-    def __call__(self, pixels: np.ndarray, down: np.ndarray, across: np.ndarray) -> Tensor:
+    def __call__(
+        self, pixels: np.ndarray, row_weights: np.ndarray, column_weights: np.ndarray
+    ) -> Tensor:
         """From uint8 [images, height, width, 3] to integers [images, cells, cells, channels].
 
-        `down` and `across` are int16 [cells, positions]: how often a position counts in a cell.
+        Both weights are int16 [cells, positions]: how often a position counts in a cell.
         """
-        most = int(down.sum(axis=1).max()) * int(across.sum(axis=1).max())
-        shape = len(pixels), len(down), len(across), 2, len(self._filters)
-        kind, device = torch.int16 if most < 2**15 else torch.int32, self._filters.device
-        counts, images = torch.zeros(shape, dtype=kind, device=device), torch.tensor(pixels)
+        largest_count = int(row_weights.sum(axis=1).max()) * int(column_weights.sum(axis=1).max())
+        shape = len(pixels), len(row_weights), len(column_weights), 2, len(self._filters)
+        dtype, device = torch.int16 if largest_count < 2**15 else torch.int32, self._filters.device
+        counts, images = torch.zeros(shape, dtype=dtype, device=device), torch.tensor(pixels)
         if device.type == "cpu":
-            pool = functools.partial(self._pool_on_cpu, down=down, across=across)
+            pool = functools.partial(
+                self._pool_on_cpu, row_weights=row_weights, column_weights=column_weights
+            )
             list(spread(pool, zip(images, counts, strict=True)))
         else:
-            self._pool_on_gpu(images.to(device), counts, down, across)
+            self._pool_on_gpu(images.to(device), counts, row_weights, column_weights)
         return counts.flatten(3)
 
-    def _products(self, images: Tensor, down: np.ndarray) -> Iterator[tuple[Tensor, np.ndarray]]:
-        """[images, rows, columns, entries], as many rows at a time as fit, with their weights."""
+    def _products(
+        self, images: Tensor, row_weights: np.ndarray
+    ) -> Iterator[tuple[Tensor, np.ndarray]]:
+        """Yields each patch's products with the entries, for as many rows at a time as fit.
+
+        They are [images, rows, columns, entries], and come with the weights of those rows.
+        """
         entries, _, size, _ = self._filters.shape
         patches = images.unfold(1, size, 1).unfold(2, size, 1)
         row_size = len(images) * patches.shape[2] * entries
@@ -130,23 +144,29 @@ class Marker:
             # Not a convolution, which is slower on a CPU, and rounded to ten bits on a GPU.
             band = patches[:, top : top + rows].flatten(3).float()
             products = nn.functional.linear(band, self._filters.flatten(1), self._biases)
-            yield products, down[:, top : top + rows].copy()
+            yield products, row_weights[:, top : top + rows].copy()
 
     def _pool_on_cpu(
-        self, job: tuple[Tensor, Tensor], down: np.ndarray, across: np.ndarray
+        self, job: tuple[Tensor, Tensor], row_weights: np.ndarray, column_weights: np.ndarray
     ) -> None:
-        image, counts, halves = job[0], job[1].numpy(), self._halves.numpy()
-        for products, weights in self._products(image[None], down):
-            own = products[0].numpy()
-            kernels.pool_nearest(own, halves, self._nearest, weights, across.copy(), counts)
+        image, counts, half_squares = job[0], job[1].numpy(), self._half_squares.numpy()
+        for products, weights in self._products(image[None], row_weights):
+            kernels.pool_nearest(
+                products[0].numpy(),
+                half_squares,
+                self._nearest,
+                weights,
+                column_weights.copy(),
+                counts,
+            )
 
     def _pool_on_gpu(
-        self, images: Tensor, counts: Tensor, down: np.ndarray, across: np.ndarray
+        self, images: Tensor, counts: Tensor, row_weights: np.ndarray, column_weights: np.ndarray
     ) -> None:
-        for products, weights in self._products(images, down):
-            both = self._halves + torch.stack([-products, products], dim=3)
-            nearest = both.topk(self._nearest, largest=False, sorted=False).values
-            marks = (both <= nearest.amax(dim=4, keepdim=True)).float()  # kthvalue is slower.
-            rows, columns = (torch.tensor(each).to(marks) for each in (weights, across))
+        for products, weights in self._products(images, row_weights):
+            distances = self._half_squares + torch.stack([-products, products], dim=3)
+            nearest = distances.topk(self._nearest, largest=False, sorted=False).values
+            marks = (distances <= nearest.amax(dim=4, keepdim=True)).float()  # kthvalue is slower.
+            rows, columns = (torch.tensor(each).to(marks) for each in (weights, column_weights))
             lines = torch.einsum("jx,nyxhe->nyjhe", columns, marks)
             counts += torch.einsum("iy,nyjhe->nijhe", rows, lines).round().to(counts)

@@ -7,9 +7,11 @@ from raykb.patches.recipe import HIDDEN, Recipe
 
 
 class Head(nn.Module):
+    """The trained layers. The names of their tensors are part of a model's file."""
+
     areas: Tensor  # [cells, cells, 1]: the count of a channel that every position marks.
-    rates: Tensor  # How often each channel is marked in the training images,
-    spreads: Tensor  # and how much that varies from cell to cell.
+    rates: Tensor  # How often each channel is marked in the training images.
+    spreads: Tensor  # The standard deviation of that rate from cell to cell.
 
     def __init__(self, recipe: Recipe, channels: int, classes: int) -> None:
         super().__init__()

@@ -7,11 +7,11 @@ run of vector comparisons, where a top-k would sort.
 import numpy as np
 from numba import njit
 
-_GUESSES = 24  # Only ties outlast those.
+_GUESSES = 24  # After this many the distances are sorted. Only ties take so long.
 
 
 @njit(nogil=True)
-def _within(distances: np.ndarray, limit: float) -> int:
+def _count_within(distances: np.ndarray, limit: float) -> int:
     count = np.int32(0)
     for n in range(len(distances)):
         count = np.int32(count + (distances[n] <= limit))
@@ -20,13 +20,14 @@ def _within(distances: np.ndarray, limit: float) -> int:
 
 @njit(nogil=True, error_model="numpy")
 def _threshold(distances: np.ndarray, count: int, guess: float, gap: float) -> tuple[float, float]:
-    """A limit that just the `count` smallest distances, and those tied with them, do not exceed.
+    """Finds a limit that only the `count` smallest distances, and their ties, do not exceed.
 
-    `gap` is about how far apart the distances lie near it. Both carry over to the next position.
+    `guess` is the first limit to try, and `gap` about how far apart the distances lie near it.
+    Returns the limit and a new gap, which are the next position's first guess and gap.
     """
     low, high, last, last_within = -np.inf, np.inf, 0.0, -1
     for _ in range(_GUESSES):
-        within = _within(distances, np.float32(guess))
+        within = _count_within(distances, np.float32(guess))
         if within == count:
             return guess, gap
         low, high = (guess, high) if within < count else (low, guess)
@@ -42,7 +43,7 @@ def _threshold(distances: np.ndarray, count: int, guess: float, gap: float) -> t
 
 
 @njit(nogil=True)
-def _add(total: np.ndarray, weight: int, values: np.ndarray) -> None:
+def _add_weighted(total: np.ndarray, weight: int, values: np.ndarray) -> None:
     if weight:
         for n in range(len(total)):
             total[n] += weight * values[n]
@@ -51,34 +52,35 @@ def _add(total: np.ndarray, weight: int, values: np.ndarray) -> None:
 @njit(nogil=True)
 def pool_nearest(
     products: np.ndarray,
-    halves: np.ndarray,
+    half_squares: np.ndarray,
     count: int,
-    down: np.ndarray,
-    across: np.ndarray,
+    row_weights: np.ndarray,
+    column_weights: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """Adds the marks of some rows of an image to `out` [cells, cells, 2, entries].
 
-    `products` is [rows, columns, entries], `down` [cells, rows] and `across` [cells, columns].
-    With `halves`, of the entries' squared lengths, they order the entries as distances would.
+    `products` is [rows, columns, entries]. The weights are [cells, rows] and [cells, columns].
+    `half_squares` has half of each entry's squared length. Less the product, that ranks the
+    entries as their distances would, and plus the product it ranks their negatives.
     """
     rows, columns, entries = products.shape
     distances, marks = np.empty(entries, np.float32), np.empty(entries, np.int16)
-    line = np.empty((len(across), entries), np.int16)
+    row_counts = np.empty((len(column_weights), entries), np.int16)
     for half, sign in enumerate((np.float32(-1), np.float32(1))):
         guess, gap = 0.0, 1.0 / entries
         for y in range(rows):
-            line[:] = 0
+            row_counts[:] = 0
             for x in range(columns):
-                own = products[y, x]
+                position_products = products[y, x]
                 for n in range(entries):
-                    distances[n] = halves[n] + sign * own[n]
+                    distances[n] = half_squares[n] + sign * position_products[n]
                 guess, gap = _threshold(distances, count, guess, gap)
                 limit = np.float32(guess)
                 for n in range(entries):
                     marks[n] = distances[n] <= limit
-                for cell in range(len(across)):
-                    _add(line[cell], across[cell, x], marks)
-            for row in range(len(down)):
-                for cell in range(len(across)):
-                    _add(out[row, cell, half], down[row, y], line[cell])
+                for cell in range(len(column_weights)):
+                    _add_weighted(row_counts[cell], column_weights[cell, x], marks)
+            for row in range(len(row_weights)):
+                for cell in range(len(column_weights)):
+                    _add_weighted(out[row, cell, half], row_weights[row, y], row_counts[cell])

@@ -18,16 +18,18 @@ from raykb.results import Result
 
 FORMAT = 1
 _KEY = "raykb.patches"
-_LONGEST_HEADER = 10**8  # As safetensors has it.
+_LONGEST_HEADER = 10**8  # The limit that safetensors itself sets.
 _LISTED_CHANNELS = 12
 
 
 @dataclass(frozen=True)
 class Explanation(Result):
+    """Why a patch model gave an image its score for a label."""
+
     label: str
     score: float
     bias: float  # The score of an image that marks every channel at its average rate.
-    evidence: np.ndarray = field(repr=False)  # [side, side]: each pixel's part in the rest.
+    evidence: np.ndarray = field(repr=False)  # [side, side]: each pixel's part of score - bias.
     patches: list[dict[str, Any]] = field(repr=False)  # channel and weight, the largest first.
 
     def to_dict(self) -> dict[str, Any]:
@@ -49,23 +51,25 @@ class Model(nn.Module):
         return self.head(Marker(self.dictionary)(pixels, pooling, pooling)).cpu()
 
     def explain(self, pixels: np.ndarray, label: str | None = None) -> Explanation:
-        """Of one image, for a label or else for the best one."""
+        """Explains one image's score for a label, or for the best label if none is given."""
         marker, pooling, labels = Marker(self.dictionary), self.recipe.pooling(), list(self.classes)
         counts = marker(pixels[None], pooling, pooling).float().requires_grad_()
         [scores] = self.head(counts)
         number = labels.index(label) if label else int(scores.argmax())
-        [slopes] = torch.autograd.grad(scores[number], counts)[0]  # [cells, cells, channels]
+        [gradients] = torch.autograd.grad(scores[number], counts)[0]  # [cells, cells, channels]
 
-        size, weights = self.recipe.patch, torch.from_numpy(pooling).to(slopes)
-        each_alone = np.eye(weights.shape[1], dtype=np.int16)
-        by_place, by_channel = [], torch.zeros_like(self.head.rates)
-        for y, down in enumerate(weights.T):
-            marks = marker(pixels[None, y : y + size], each_alone[:1, :1], each_alone)[0, 0]
-            worth = weights.T @ torch.tensordot(down, slopes, 1)  # [positions, channels]
-            evidence = (marks - self.head.rates) * worth
-            by_place.append(evidence.sum(dim=1))
+        size, weights = self.recipe.patch, torch.from_numpy(pooling).to(gradients)
+        no_pooling = np.eye(weights.shape[1], dtype=np.int16)
+        by_position, by_channel = [], torch.zeros_like(self.head.rates)
+        for y, row_weights in enumerate(weights.T):
+            marks = marker(pixels[None, y : y + size], no_pooling[:1, :1], no_pooling)[0, 0]
+            mark_values = weights.T @ torch.tensordot(
+                row_weights, gradients, 1
+            )  # [positions, channels]
+            evidence = (marks - self.head.rates) * mark_values
+            by_position.append(evidence.sum(dim=1))
             by_channel += evidence.sum(dim=0)
-        by_pixel = self._onto_pixels(torch.stack(by_place), pixels)
+        by_pixel = self._onto_pixels(torch.stack(by_position), pixels)
 
         bias = self.head((self.head.areas * self.head.rates)[None])[0, number]
         # A channel also counts by being absent, which a picture of it would not convey.
@@ -77,42 +81,46 @@ class Model(nn.Module):
             if weight > 0
         ]
         score = scores[number].item()
-        return Explanation(labels[number], score, bias.item(), by_pixel, patches)
+        return Explanation(
+            label=labels[number], score=score, bias=bias.item(), evidence=by_pixel, patches=patches
+        )
 
-    def _onto_pixels(self, by_place: Tensor, pixels: np.ndarray) -> np.ndarray:
+    def _onto_pixels(self, by_position: Tensor, pixels: np.ndarray) -> np.ndarray:
         """Shares each patch's evidence among its pixels, by how much they stand out in it."""
         size, total = self.recipe.patch, torch.zeros(pixels.shape[:2])
         rows = torch.tensor(pixels).unfold(0, size, 1).unfold(1, size, 1)
-        for y, (patches, evidence) in enumerate(zip(rows, by_place, strict=True)):
+        for y, (patches, evidence) in enumerate(zip(rows, by_position, strict=True)):
             strengths = self.dictionary.whitened(patches).view(-1, 3, size**2).norm(dim=1) + 1e-6
             shares = evidence[:, None] * strengths / strengths.sum(dim=1, keepdim=True)
             total[y : y + size] += nn.functional.fold(shares.T, (size, len(total)), size)[0]
         return total.numpy()
 
     def to_bytes(self) -> bytes:
-        facts = {
+        """The model's file: safetensors, with the recipe and the classes as JSON metadata."""
+        metadata = {
             "format": FORMAT,
             "recipe": dataclasses.asdict(self.recipe),
             "classes": self.classes,
             "calibrated": self.calibrated,
         }
         tensors = {name: each.cpu().contiguous() for name, each in self.state_dict().items()}
-        return safetensors.torch.save(tensors, {_KEY: json.dumps(facts)})
+        return safetensors.torch.save(tensors, {_KEY: json.dumps(metadata)})
 
     @classmethod
     def read(cls, file: Any, name: str) -> "Model":
+        """Reads a model from an open file. `name` is what error messages call it."""
         try:
             # The library reads metadata only from a local file. The header's length comes first.
             length = min(int.from_bytes(file.read(8), "little"), _LONGEST_HEADER)
-            facts = json.loads(json.loads(file.read(length))["__metadata__"][_KEY])
-            if facts["format"] > FORMAT:
+            metadata = json.loads(json.loads(file.read(length))["__metadata__"][_KEY])
+            if metadata["format"] > FORMAT:
                 raise RaykbError(f"{name} was made by a later raykb. Upgrade raykb to use it.")
             file.seek(0)
             tensors = safetensors.torch.load(file.read())
             parts = (tensors[f"dictionary.{part}"] for part in ("patches", "mean", "whitener"))
-            model = cls(Recipe(**facts["recipe"]), facts["classes"], Dictionary(*parts))
+            model = cls(Recipe(**metadata["recipe"]), metadata["classes"], Dictionary(*parts))
             model.load_state_dict(tensors)
-            model.calibrated = facts["calibrated"]
+            model.calibrated = metadata["calibrated"]
         except (safetensors.SafetensorError, LookupError, ValueError, TypeError, RuntimeError):
             raise RaykbError(
                 f"{name} is not a patch model, or is damaged. raykb patches fit makes one."

@@ -19,6 +19,8 @@ _POSITIONS = 27
 
 @dataclass(frozen=True)
 class Recipe:
+    """The settings of `PatchModel.fit`, which describes each. They are stored in the model."""
+
     side: int = 32
     patch: int = 6
     entries: int = 2048
@@ -32,21 +34,24 @@ class Recipe:
 
     def __post_init__(self) -> None:
         limits.check_positive(side=self.side, width=self.width, epochs=self.epochs)
-        for name, least, most in (
-            ("side", 4, limits.PATCH_IMAGE_SIDE),
-            ("patch", 2, min(self.side, limits.PATCH_SIDE)),
-            ("entries", 8, limits.PATCH_ENTRIES),
-            ("seed", 0, 2**32 - 1),
+        for name, value, least, most in (
+            ("side", self.side, 4, limits.PATCH_IMAGE_SIDE),
+            ("patch", self.patch, 2, min(self.side, limits.PATCH_SIDE)),
+            ("entries", self.entries, 8, limits.PATCH_ENTRIES),
+            ("seed", self.seed, 0, 2**32 - 1),
         ):
-            if not least <= (value := getattr(self, name)) <= most:
+            if not least <= value <= most:
                 raise RaykbError(f"--{name} must be from {least} to {most:,}, not {value}.")
-        for name, choices in (("head", _WIDTHS), ("fit", get_args(Fit))):
-            if (value := getattr(self, name)) not in choices:
-                raise RaykbError(f"There is no {name} {value!r}. Choose {', '.join(choices)}.")
+        for name, choice, choices in (
+            ("head", self.head, _WIDTHS),
+            ("fit", self.fit, get_args(Fit)),
+        ):
+            if choice not in choices:
+                raise RaykbError(f"There is no {name} {choice!r}. Choose {', '.join(choices)}.")
 
     @property
     def channels(self) -> int:
-        """Of the head's first layer."""
+        """The width of the head's first layer."""
         return self.width or _WIDTHS[self.head]
 
     def epochs_for(self, images: int) -> int:

@@ -62,7 +62,7 @@ def test_torch_agrees_with_the_default_runtime(tiny, device):
     pixels = np.stack([fingerprint.pixels(images.decode(picture(c))) for c in ("red", "blue")])
     ours, theirs = (
         encoders.load(fingerprint)(pixels),
-        TorchEncoder(models.load(tiny).images, device)(pixels),
+        TorchEncoder(models.load(tiny).image_model, device)(pixels),
     )
     assert ours == pytest.approx(theirs, abs=1e-5 if device == "cpu" else 1e-2)
 

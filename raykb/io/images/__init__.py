@@ -1,4 +1,4 @@
-"""Bytes to the upright RGB picture that a person sees, and that picture to an encoder's input."""
+"""Decodes an image file to an upright RGB picture, and fits that to an encoder's input."""
 
 from raykb.io.images.decoding import SUFFIXES, decode
 from raykb.io.images.framing import WHITE, Box, Fit, Frame, square, thumbnail

@@ -1,4 +1,4 @@
-"""Telling camera raw files by their content. Many are TIFFs whose first page is a tiny preview."""
+"""Refuses camera raw files by their content. Many are TIFFs whose first page is a tiny preview."""
 
 import re
 from typing import TYPE_CHECKING

@@ -19,12 +19,12 @@ SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .apng .gif .bmp .tif .tiff .webp .heic .heif .hif .avif "
     ".jp2 .ppm .pgm .pbm .pnm".split()
 )
-# Named, because Pillow would otherwise hand a file called photo.jpg to Ghostscript.
+# Only these are tried. Otherwise Pillow would run Ghostscript on PostScript named photo.jpg.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "HEIF", "JPEG2000", "PPM")
 _TIFF_SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
-_PNG_BITS = 24  # The place of the byte that gives a PNG's bit depth.
-# What makes a picture upright, by its EXIF orientation.
-_TURNS = {
+_PNG_DEPTH_OFFSET = 24  # The position of the byte that gives a PNG's bit depth.
+# The turn or flip that makes a picture upright, for each EXIF orientation.
+_UPRIGHT_BY_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -56,7 +56,8 @@ def decode(
     try:
         read = reader.read_tiff if data.startswith(_TIFF_SIGNATURES) else reader.read
         picture, orientation = read(data)
-        return picture.transpose(_TURNS[orientation]) if orientation in _TURNS else picture
+        turn = _UPRIGHT_BY_ORIENTATION.get(orientation)
+        return picture if turn is None else picture.transpose(turn)
     except Image.DecompressionBombError:
         raise too_large(reader.most_pixels) from None
     except Image.UnidentifiedImageError:
@@ -69,7 +70,10 @@ def decode(
 
 @dataclass(frozen=True)
 class _Reader:
-    """Gives an RGB picture and its EXIF orientation, to be turned once the original is freed."""
+    """Reads a file as an RGB picture and its EXIF orientation.
+
+    The caller turns the picture. By then the original is freed, which keeps peak memory lower.
+    """
 
     draft: int
     most_pixels: int
@@ -88,7 +92,7 @@ class _Reader:
     def read(self, data: bytes) -> tuple[Image.Image, int]:
         image = self._load(data)
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-        is_deep_png = image.format == "PNG" and data[_PNG_BITS] == 16
+        is_deep_png = image.format == "PNG" and data[_PNG_DEPTH_OFFSET] == 16
         if is_deep_png and image.mode in ("RGB", "RGBA") and self.scaling == "values":
             image.close()  # Pillow kept only the upper 8 bits.
             return _deep_png(data).as_rgb(shrink=bool(self.draft)), orientation
@@ -125,7 +129,7 @@ class _Reader:
         return assemble(*image.size, lambda strip: convert(image.crop(strip)), shrink=shrink)
 
     def _converter(self, image: Image.Image) -> Callable[[Image.Image], Image.Image]:
-        """What turns any strip of this image into RGB."""
+        """Returns a function that turns any strip of this image into RGB."""
         if image.mode.startswith(("I", "F")):
             return grey_converter(image, self.scaling)
         if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
@@ -145,6 +149,7 @@ def _pillow_opens(data: bytes) -> bool:
 
 
 def _deep_png(data: bytes) -> Raster:
+    """Reads a PNG with all 16 bits of each channel."""
     import imagecodecs
 
     bands = imagecodecs.png_decode(data)  # Grey or RGB, and then perhaps alpha.
@@ -154,6 +159,7 @@ def _deep_png(data: bytes) -> Raster:
 
 
 def _on_white(image: Image.Image) -> Image.Image:
+    """Converts to RGB, with white behind the transparent parts."""
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))

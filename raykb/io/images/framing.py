@@ -1,4 +1,4 @@
-"""A picture of any shape to the fixed shape that a model takes, or to a thumbnail."""
+"""Fits a picture of any shape to a model's fixed input size, or makes its thumbnail."""
 
 import io
 from dataclasses import dataclass
@@ -19,7 +19,8 @@ THUMBNAIL_SIDE = 160
 class Frame:
     """Resizes a picture, and then keeps its centre or pads it.
 
-    Everything is rounded as in torchvision, timm and open_clip, which weights are published with.
+    Sizes are rounded as in torchvision, timm and open_clip, so a model gets the input that its
+    weights were published with.
     """
 
     size: Size
@@ -29,7 +30,7 @@ class Frame:
     fill: tuple[int, ...] = WHITE
 
     def pixels(self, picture: Image.Image) -> np.ndarray:
-        """uint8 [height, width, 3]."""
+        """Returns the model's input for a picture, as uint8 [height, width, 3]."""
         width, height = map(min, self._resized(picture.size), self.size)
         resample = Image.Resampling[self.interpolation.upper()]
         # Resizing only the box keeps a 20000×1 image from growing to gigabytes first.
@@ -46,16 +47,17 @@ class Frame:
         return left, top, right, bottom
 
     def _resized(self, size: Size) -> Size:
+        """The size that the whole picture is scaled to, before it is cropped or padded."""
         width, height = size
-        wide, high = (int(length / self.zoom) for length in self.size)
+        target_width, target_height = (int(length / self.zoom) for length in self.size)
         if self.fit == "squash":
-            return wide, high
-        if self.fit == "crop" and wide == high:
-            return wide * width // min(size), high * height // min(size)
-        is_wider_than_frame = width * high > height * wide
+            return target_width, target_height
+        if self.fit == "crop" and target_width == target_height:
+            return target_width * width // min(size), target_height * height // min(size)
+        is_wider_than_frame = width * target_height > height * target_width
         if is_wider_than_frame == (self.fit == "pad"):
-            return wide, max(1, round(height * wide / width))
-        return max(1, round(width * high / height)), high
+            return target_width, max(1, round(height * target_width / width))
+        return max(1, round(width * target_height / height)), target_height
 
 
 def _centre(length: int, resized: int, kept: int) -> tuple[float, float]:
@@ -66,7 +68,7 @@ def _centre(length: int, resized: int, kept: int) -> tuple[float, float]:
 
 
 def square(picture: Image.Image, side: int, fit: Fit) -> np.ndarray:
-    """Pixels as uint8 [side, side, 3]."""
+    """Fits a picture to a square, as uint8 [side, side, 3]."""
     return Frame((side, side), fit).pixels(picture)
 
 

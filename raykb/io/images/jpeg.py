@@ -1,4 +1,4 @@
-"""What Pillow does not tell of a JPEG: how much memory it takes, and whether its data is whole."""
+"""Two facts that Pillow does not give: how much memory a JPEG takes, and whether it is whole."""
 
 import re
 
@@ -9,13 +9,14 @@ _SCAN_MARKER = b"\xff\xda"
 
 
 def has_one_scan(image: Image.Image, header: bytes) -> bool:
-    """A JPEG of several scans is held whole in memory, however small a draft is asked for."""
-    # The header ends with the first scan's own, whose length depends on the channels in that scan.
+    """True if a draft saves memory. A JPEG of several scans is always held whole."""
+    # The file's header ends with that of the first scan, whose length depends on its channels.
     scan_header = header[-8 - 2 * len(image.getbands()) :]
     return scan_header.startswith(_SCAN_MARKER) and not image.info.get("progressive")
 
 
 def lacks_only_its_end(data: bytes, header: bytes, channels: int) -> bool:
+    """True if all the image data is there, and only the end marker is missing."""
     import simplejpeg
 
     # A file that is cut between two scans is valid, but blurred.
@@ -30,7 +31,7 @@ def lacks_only_its_end(data: bytes, header: bytes, channels: int) -> bool:
 
 
 def _finished_coefficients(scans: bytes) -> int:
-    """How many of each channel's 64 coefficients have been sent to their last bit, in all."""
+    """Counts the coefficients, of 64 in each channel, whose last bit these scans contain."""
     count = 0
     for found in re.finditer(_SCAN_MARKER + b"\0[\x08\x0a\x0c\x0e]([\1-\4])", scans):
         channels = ord(found[1])

@@ -17,7 +17,7 @@ def shrink_factor(width: int, height: int) -> int:
 
 
 def strips(width: int, height: int, factor: int = 1) -> Iterator[Strip]:
-    """Each but the last is a multiple of `factor` high."""
+    """Splits a picture into horizontal strips. Each but the last is a multiple of `factor` high."""
     rows = factor * max(1, _STRIP_PIXELS // (width * factor))
     return ((0, top, width, min(top + rows, height)) for top in range(0, height, rows))
 
@@ -25,7 +25,7 @@ def strips(width: int, height: int, factor: int = 1) -> Iterator[Strip]:
 def assemble(
     width: int, height: int, as_rgb: Callable[[Strip], Image.Image], *, shrink: bool
 ) -> Image.Image:
-    """With `shrink`, a huge picture comes out at a fraction of its size."""
+    """Builds a picture from converted strips. With `shrink`, a huge one comes out smaller."""
     factor = shrink_factor(width, height) if shrink else 1
     picture = Image.new("RGB", (math.ceil(width / factor), math.ceil(height / factor)), None)
     for strip in strips(width, height, factor):

@@ -20,7 +20,7 @@ _COMPRESSIONS = {
     COMPRESSION[name] for name in "NONE LZW ADOBE_DEFLATE DEFLATE PACKBITS LZMA ZSTD".split()
 }
 _ALPHAS = EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA
-_NO_DATA_TAG = 42113  # GDAL's.
+_NO_DATA_TAG = 42113  # GDAL keeps the value of missing pixels here.
 _PAGES_LOOKED_AT = 8
 _BYTES_A_PIXEL = 8  # A pixel that takes more counts as several against the limit.
 
@@ -47,7 +47,10 @@ def main_page(data: bytes, most_pixels: int) -> TiffPage:
 
 
 def is_for_pillow(page: TiffPage) -> bool:
-    """Pillow is right for plain 8 bits, and it alone knows palettes, CMYK and other colors."""
+    """True if Pillow should read this page, rather than tifffile.
+
+    Pillow is right for plain 8 bits, and it alone knows palettes, CMYK and other color spaces.
+    """
     if page.offset != page.parent.pages.first.offset:
         return False
     if page.photometric not in _COLOR_BANDS:
@@ -65,7 +68,7 @@ def orientation(page: TiffPage) -> int:
 def read(page: TiffPage) -> Raster:
     _check_readable(page)
     color_bands, alpha_band = _bands(page)
-    # [separate bands, depth, height, width, interleaved bands], where one kind of band is single.
+    # [separate bands, depth, height, width, interleaved bands], and one of the two counts is 1.
     stored = page.asarray(squeeze=False, maxworkers=1, buffersize=2**24)
     bands = np.moveaxis(stored[:, 0, :, :, 0], 0, -1) if len(stored) > 1 else stored[0, 0]
     # 16 or 32 bits are a container for any depth. Another number of bits is the depth itself.
