@@ -30,6 +30,7 @@ def _accuracy(classifier: Classifier, voter: Voter, queries: Sequence[Record]) -
 
 
 def against_k(classifier: Classifier, queries: Sequence[Record]) -> Curves:
+    """Each vote's accuracy for several numbers of neighbors."""
     whole = classifier.voter
     return {
         vote: {
@@ -46,6 +47,7 @@ def against_k(classifier: Classifier, queries: Sequence[Record]) -> Curves:
 
 
 def against_size(classifier: Classifier, queries: Sequence[Record]) -> Curves:
+    """Each vote's accuracy with random parts of the bank, by their number of samples."""
     curves: Curves = {RIDGE: {}, MAJORITY: {}}
     for share in _SHARES:
         sharded = classifier.voter.sharded.narrowed(share=share)
