@@ -118,7 +118,7 @@ def test_strips_join_into_the_upright_picture(format, orientation):
 
 MEASURE = """
 import sys
-from raykb import images
+from raykb.io import images
 
 def peak():
     return 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
