@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from raykb.patches import kernels
 from raykb.patches.recipe import Recipe
-from raykb.search.threads import spread
+from raykb.search.threads import thread_map
 
 _RIDGE = 1e-3  # Keeps whitening from blowing up the faintest directions, which are noise.
 _NEAREST_SHARE = 0.4  # The share of the entries that each position marks.
@@ -124,7 +124,7 @@ class Marker:
             pool = functools.partial(
                 self._pool_on_cpu, row_weights=row_weights, column_weights=column_weights
             )
-            list(spread(pool, zip(images, counts, strict=True)))
+            list(thread_map(pool, zip(images, counts, strict=True)))
         else:
             self._pool_on_gpu(images.to(device), counts, row_weights, column_weights)
         return counts.flatten(3)

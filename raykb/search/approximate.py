@@ -10,14 +10,14 @@ import numpy as np
 import torch
 
 from raykb.search import exact, scoring
-from raykb.search.blocks import Block, Matrix, starts
+from raykb.search.blocks import Block, Matrix, first_picks
 from raykb.search.neighbors import Neighbors
 from raykb.search.params import SearchParams
 from raykb.search.quantiser import Quantiser
 from raykb.search.scoring import ScaledQueries
-from raykb.search.threads import spread
+from raykb.search.threads import thread_map
 
-_CANDIDATES = 2**16  # At a time, on one thread.
+_CANDIDATES_AT_ONCE = 2**16  # On one thread.
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,13 +25,14 @@ class Segment:
     """The codes of some matrices in one FAISS index. It never changes, so versions share it."""
 
     quantiser: Quantiser
-    keys: list[object]  # Of those matrices, in order. It does not keep them alive.
-    firsts: np.ndarray  # The number of each one's first row in the index, and the total.
+    keys: list[object]  # The `Matrix.key` of each, in order.
+    firsts: np.ndarray  # [matrices + 1]: where each starts in the index, and last the total.
     index: Any
     nbytes: int
 
     @classmethod
     def of(cls, quantiser: Quantiser, parts: Iterable[tuple[Matrix, np.ndarray]]) -> "Segment":
+        """Builds it from matrices and their codes, uint8 [rows, bytes]."""
         plain, keys, firsts = quantiser.empty_index(), [], [0]
         for matrix, codes in parts:
             plain.add_sa_codes(codes, np.arange(firsts[-1], firsts[-1] + len(codes)))
@@ -52,7 +53,8 @@ class IndexedBlocks:
         self.segment = segment
         self.blocks = [held[segment.keys[number]] for number in numbers]
         self._firsts = segment.firsts[numbers]
-        self._shifts = starts(self.blocks)[:-1] - self._firsts  # From the index's number to a pick.
+        # Adding its block's shift to a row's number in the index gives its pick.
+        self._shifts = first_picks(self.blocks)[:-1] - self._firsts
         self._total = sum(map(len, self.blocks))
         self._selector = None
         if self._total < segment.firsts[-1]:
@@ -71,25 +73,29 @@ class IndexedBlocks:
         if 4 * count > self._total:
             return exact.search(self.blocks, queries, k)
 
-        def some(part: np.ndarray) -> Neighbors:
+        def search_part(part: np.ndarray) -> Neighbors:
             prepared = ScaledQueries.of(part, torch.device("cpu"))
             picks = self._propose(prepared, lists, count)
             found = scoring.nearest(
                 self.blocks, picks, scoring.cosines(self.blocks, prepared, picks), k
             )
-            if (short := np.isinf(found.distances[:, -1])).any():  # Its lists held too few.
+            short = np.isinf(found.distances[:, -1])  # Queries whose lists held fewer than k.
+            if short.any():
                 found[short] = exact.search(self.blocks, part[short], k)
             return found
 
-        step = max(1, min(_CANDIDATES // count, math.ceil(len(queries) / torch.get_num_threads())))
+        step = max(
+            1, min(_CANDIDATES_AT_ONCE // count, math.ceil(len(queries) / torch.get_num_threads()))
+        )
         if len(queries) <= step:
-            return some(queries)
+            return search_part(queries)
         parts = (queries[start : start + step] for start in range(0, len(queries), step))
-        return Neighbors.concatenate(list(spread(some, parts)), axis=0)
+        return Neighbors.concatenate(list(thread_map(search_part, parts)), axis=0)
 
     def _propose(self, queries: ScaledQueries, lists: int, count: int) -> torch.Tensor:
+        """Picks [queries, count] from the nearest lists, with -1 where those have too few."""
         quantiser, index = self.segment.quantiser, self.segment.index
-        # By torch, whose threads `spread` has in hand, as it has FAISS's.
+        # With torch and not NumPy, as `thread_map` controls only torch's threads and FAISS's.
         centered = queries.units() - torch.from_numpy(quantiser.mean)
         projected = (centered @ torch.from_numpy(quantiser.projection)).numpy()
         settings = faiss.SearchParametersIVF(nprobe=min(lists, index.nlist), sel=self._selector)

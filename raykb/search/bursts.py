@@ -24,7 +24,7 @@ def distances(some: np.ndarray, others: np.ndarray) -> np.ndarray:
 class Burst:
     label: str
     representative: str  # The id of the sample that stands for it. The others are its repeats.
-    anchors: np.ndarray  # [anchors, dimension]: some of its samples, the representative first.
+    anchors: np.ndarray  # [anchors, dimension]: samples along it, the representative first.
     radius: float  # A sample of that label belongs to it if it is this near to an anchor.
 
 
@@ -70,12 +70,12 @@ class Bursts:
         return bool(number != ALONE and self.each[number].representative != id_)
 
     def numbers_of(self, vectors: np.ndarray, label: str) -> np.ndarray:
-        """For samples of one label, the burst of each, or ALONE."""
+        """For the vectors [samples, dimension] of one label, each one's burst number or ALONE."""
         numbers = self.numbers_by_label[label]
         sizes = [len(self.each[number].anchors) for number in numbers]
         anchors = np.concatenate([self.each[number].anchors for number in numbers])
         radii = np.repeat([self.each[number].radius for number in numbers], sizes)
-        apart = distances(vectors, anchors)  # [samples, anchors]
-        apart[apart > radii] = np.inf
-        nearest = np.repeat(numbers, sizes)[apart.argmin(axis=1)]
-        return np.where(np.isfinite(apart.min(axis=1)), nearest, ALONE)
+        pairwise = distances(vectors, anchors)  # [samples, anchors]
+        pairwise[pairwise > radii] = np.inf
+        nearest = np.repeat(numbers, sizes)[pairwise.argmin(axis=1)]
+        return np.where(np.isfinite(pairwise.min(axis=1)), nearest, ALONE)

@@ -7,95 +7,113 @@ from typing import NamedTuple
 import torch
 
 from raykb.search.blocks import Block, Tile, tiles
-from raykb.search.passes import Pass
+from raykb.search.passes import QuickPass
 
-_GROUP = 16  # Rows that are looked at only if their maximum is high enough.
-_FEW_QUERIES, _FEW_ROWS = 16, 4096  # Sorting is simpler, and then as quick.
-_STRIDE, _MOST_SAMPLED = 61, 2**15  # A prime, so that no usual order of rows is in step with it.
+_GROUP = 16  # Rows in a group. They are looked at only if their best score is high enough.
+_FEW_QUERIES, _FEW_ROWS = 16, 4096  # Up to these, sorting all scores is as quick.
+_STRIDE = 61  # Between sampled rows. A prime, so that no usual order of rows is in step with it.
+_MOST_SAMPLED = 2**15
 
 
 class Candidates(NamedTuple):
     """[queries, count], the most promising first. A query with fewer has picks of -1."""
 
     picks: torch.Tensor
-    bounds: torch.Tensor  # No sample from that one on, listed or not, has a higher cosine.
+    bounds: (
+        torch.Tensor
+    )  # Neither that candidate, a later one nor an unlisted sample is above this.
 
 
 class _Hits(NamedTuple):
-    askers: torch.Tensor
+    """Pairs of a query and a sample whose score is above that query's floor. Each is [pairs]."""
+
+    query_numbers: torch.Tensor
     picks: torch.Tensor
     bounds: torch.Tensor
 
 
-def choose(blocks: Sequence[Block], score: Pass, count: int) -> Candidates:
-    total, queries = sum(map(len, blocks)), len(score.queries)
+def choose(blocks: Sequence[Block], quick_pass: QuickPass, count: int) -> Candidates:
+    """For each query, the `count` samples that have the highest bounds on their cosine."""
+    total, queries = sum(map(len, blocks)), len(quick_pass.queries)
     if queries <= _FEW_QUERIES or total <= max(_FEW_ROWS, 8 * count):
-        return _by_sorting(tiles(blocks, score.rows), score, count)
-    # A sample of the rows tells how high a score must be for enough rows to reach it.
+        return _by_sorting(tiles(blocks, quick_pass.tile_rows), quick_pass, count)
+    # A subset of the rows gives each query a floor: a score that enough of all rows will reach.
     stride = max(min(_STRIDE, total // (4 * count)), total // _MOST_SAMPLED)
     expected = count / stride
     rank = math.ceil(expected + 3 * math.sqrt(expected) + 1)
-    floor = _by_sorting(tiles(blocks, score.rows, stride), score, rank).bounds[:, -1]
+    floor = _by_sorting(tiles(blocks, quick_pass.tile_rows, stride), quick_pass, rank).bounds[:, -1]
 
     hits: list[_Hits] = []
-    waiting = 0
+    hit_count = 0
 
-    def above_the_floor_as_it_is(tile: Tile) -> _Hits:
-        return _above(floor, tile, score)
+    def hits_in(tile: Tile) -> _Hits:
+        return _above(floor, tile, quick_pass)  # Reads the latest floor, which may rise below.
 
-    for found in score.over(above_the_floor_as_it_is, tiles(blocks, score.rows)):
+    for found in quick_pass.map_tiles(hits_in, tiles(blocks, quick_pass.tile_rows)):
         hits.append(found)
-        waiting += len(found.picks)
-        if waiting > 8 * stride * rank * queries:  # The sample was unlike the rest.
+        hit_count += len(found.picks)
+        if hit_count > 8 * stride * rank * queries:
+            # The subset was unlike the rest, and its floor too low. Keep the best, and raise it.
             best = _best(hits, floor, count)
-            askers, ranks = (best.picks >= 0).nonzero(as_tuple=True)
-            hits = [_Hits(askers, best.picks[askers, ranks], best.bounds[askers, ranks])]
-            floor, waiting = best.bounds[:, -1], len(askers)
+            query_numbers, ranks = (best.picks >= 0).nonzero(as_tuple=True)
+            hits = [
+                _Hits(
+                    query_numbers,
+                    best.picks[query_numbers, ranks],
+                    best.bounds[query_numbers, ranks],
+                )
+            ]
+            floor, hit_count = best.bounds[:, -1], len(query_numbers)
     return _best(hits, floor, count)
 
 
-def _scored(tile: Tile, score: Pass) -> tuple[torch.Tensor, torch.Tensor]:
-    scores, margins = score(tile)
-    if tile.holes is not None:
-        scores.index_fill_(0, tile.holes, -math.inf)
+def _scored(tile: Tile, quick_pass: QuickPass) -> tuple[torch.Tensor, torch.Tensor]:
+    scores, margins = quick_pass(tile)
+    if tile.removed_rows is not None:
+        scores.index_fill_(0, tile.removed_rows, -math.inf)
     return scores, margins
 
 
-def _by_sorting(parts: Iterable[Tile], score: Pass, count: int) -> Candidates:
+def _by_sorting(parts: Iterable[Tile], quick_pass: QuickPass, count: int) -> Candidates:
     def best_of(tile: Tile) -> Candidates:
-        scores, margins = _scored(tile, score)
+        scores, margins = _scored(tile, quick_pass)
         top, numbers = scores.T.contiguous().topk(min(count, len(scores)), sorted=False)
         return Candidates(tile.picks(numbers), top + margins[:, None])
 
     picks, bounds = (
-        torch.cat(each, dim=1) for each in zip(*score.over(best_of, parts), strict=True)
+        torch.cat(each, dim=1) for each in zip(*quick_pass.map_tiles(best_of, parts), strict=True)
     )
     bounds, order = bounds.topk(min(count, bounds.shape[1]))
     return Candidates(picks.gather(1, order), bounds)
 
 
-def _above(floor: torch.Tensor, tile: Tile, score: Pass) -> _Hits:
-    scores, margins = _scored(tile, score)
-    if spare := -len(scores) % _GROUP:
+def _above(floor: torch.Tensor, tile: Tile, quick_pass: QuickPass) -> _Hits:
+    scores, margins = _scored(tile, quick_pass)
+    spare = -len(scores) % _GROUP
+    if spare:
         scores = torch.nn.functional.pad(scores, (0, 0, 0, spare), value=-math.inf)
     grouped, least = scores.unflatten(0, (-1, _GROUP)), floor - margins
-    groups, askers = (grouped.amax(dim=1) > least).nonzero(as_tuple=True)
-    members = grouped[groups, :, askers]
-    hits, offsets = (members > least[askers, None]).nonzero(as_tuple=True)
-    askers, picks = askers[hits], tile.picks(groups[hits] * _GROUP + offsets)
-    return _Hits(askers, picks, members[hits, offsets] + margins[askers])
+    groups, query_numbers = (grouped.amax(dim=1) > least).nonzero(as_tuple=True)
+    members = grouped[groups, :, query_numbers]
+    hits, offsets = (members > least[query_numbers, None]).nonzero(as_tuple=True)
+    query_numbers, picks = query_numbers[hits], tile.picks(groups[hits] * _GROUP + offsets)
+    return _Hits(query_numbers, picks, members[hits, offsets] + margins[query_numbers])
 
 
 def _best(hits: Sequence[_Hits], floor: torch.Tensor, count: int) -> Candidates:
-    askers, picks, bounds = (torch.cat(column) for column in zip(*hits, strict=True))
-    # By query and then by falling bound, in one sort of whole numbers, which is the quick kind.
-    order = (askers * 2**40 - (bounds.double() * 2**36).long()).argsort()
-    askers, picks, bounds = askers[order], picks[order], bounds[order]
-    sizes = askers.bincount(minlength=len(floor))
-    ranks = torch.arange(len(askers), device=floor.device) - (sizes.cumsum(0) - sizes)[askers]
+    query_numbers, picks, bounds = (torch.cat(column) for column in zip(*hits, strict=True))
+    # Sorts by query and then by falling bound. One key of whole numbers is the quickest to sort.
+    order = (query_numbers * 2**40 - (bounds.double() * 2**36).long()).argsort()
+    query_numbers, picks, bounds = query_numbers[order], picks[order], bounds[order]
+    sizes = query_numbers.bincount(minlength=len(floor))
+    ranks = (
+        torch.arange(len(query_numbers), device=floor.device)
+        - (sizes.cumsum(0) - sizes)[query_numbers]
+    )
     kept = (ranks < count).nonzero()[:, 0]
     best = Candidates(picks.new_full((len(floor), count), -1), floor[:, None].repeat(1, count))
-    best.picks[askers[kept], ranks[kept]] = picks[kept]
-    # A tile that was under way when the floor rose brings lower ones, but others went unlisted.
-    best.bounds[askers[kept], ranks[kept]] = bounds[kept].maximum(floor[askers[kept]])
+    best.picks[query_numbers[kept], ranks[kept]] = picks[kept]
+    # A tile that was being scored when the floor rose brings hits below it. Other samples below
+    # the floor went unlisted, so no bound may be lower than the floor.
+    best.bounds[query_numbers[kept], ranks[kept]] = bounds[kept].maximum(floor[query_numbers[kept]])
     return best

@@ -12,8 +12,8 @@ from raykb.search.candidates import Candidates, choose
 from raykb.search.neighbors import Neighbors
 from raykb.search.scoring import ScaledQueries
 
-_SPARE = 16  # Candidates beyond k, which nearly always cover float32's rounding.
-_CANDIDATES = 2**20  # At a time, over all queries.
+_EXTRA_CANDIDATES = 16  # Beyond k. They nearly always cover float32's rounding.
+_CANDIDATES_AT_ONCE = 2**20  # Over all queries.
 
 
 def search(blocks: Sequence[Block], queries: np.ndarray, k: int) -> Neighbors:
@@ -26,39 +26,53 @@ def search(blocks: Sequence[Block], queries: np.ndarray, k: int) -> Neighbors:
 
 
 def _search(blocks: Sequence[Block], queries: ScaledQueries, k: int, count: int = 0) -> Neighbors:
-    """With a `count` it is a second try, among that many candidates of a pass in float32."""
-    batches = min(len(queries), math.ceil(len(queries) * max(1024, count, 2 * k) / _CANDIDATES))
+    """A `count` makes it a second try, with that many candidates from a pass in float32."""
+    batches = min(
+        len(queries), math.ceil(len(queries) * max(1024, count, 2 * k) / _CANDIDATES_AT_ONCE)
+    )
     if batches > 1:
         step = math.ceil(len(queries) / batches)
         parts = (queries[start : start + step] for start in range(0, len(queries), step))
         return Neighbors.concatenate([_search(blocks, part, k, count) for part in parts], axis=0)
 
-    total, kind = sum(map(len, blocks)), passes.quickest(blocks, len(queries), fine=bool(count))
-    in_half = queries.vectors.is_cuda and not count
-    is_fine = kind.is_fine and not in_half
-    count = min(total, count or (k + _SPARE if is_fine else 2 * k + 4 * _SPARE))
+    total = sum(map(len, blocks))
+    pass_class = passes.choose_pass(blocks, len(queries), precise=bool(count))
+    in_float16 = queries.vectors.is_cuda and not count
+    is_precise = pass_class.is_precise and not in_float16
+    count = min(
+        total, count or (k + _EXTRA_CANDIDATES if is_precise else 2 * k + 4 * _EXTRA_CANDIDATES)
+    )
     units = queries.units()
-    candidates = gpu.choose(blocks, units, count) if in_half else choose(blocks, kind(units), count)
-    cosines, unsure = _settle(blocks, queries, candidates, k)
+    if in_float16:
+        candidates = gpu.choose(blocks, units, count)
+    else:
+        candidates = choose(blocks, pass_class(units), count)
+    cosines, unsure = _rescore(blocks, queries, candidates, k)
     found = scoring.nearest(blocks, candidates.picks, cosines, k)
     if len(unsure) and count < total:
         found[unsure.cpu().numpy()] = _search(blocks, queries[unsure], k, 4 * count)
     return found
 
 
-def _settle(
+def _rescore(
     blocks: Sequence[Block], queries: ScaledQueries, candidates: Candidates, k: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Scores candidates in turn until no later one can be among the k nearest.
 
-    Gives the cosines, with -inf for those not needed, and the queries that ran out of candidates.
+    Returns their cosines [queries, candidates], with -inf for those that were not needed, and the
+    numbers of the queries that ran out of candidates first.
     """
     picks, bounds = candidates
     cosines = torch.full_like(bounds, -math.inf, dtype=torch.float64)
     waiting, stop = torch.arange(len(picks), device=picks.device), 0
-    while len(waiting) and stop < (count := picks.shape[1]):
-        start, stop = stop, min(k + _SPARE if not stop else stop * 5 // 4 + _SPARE, count)
-        stop = count if picks.is_cuda else stop  # There it is the number of steps that costs.
+    count = picks.shape[1]
+    while len(waiting) and stop < count:
+        start, stop = (
+            stop,
+            min(k + _EXTRA_CANDIDATES if not stop else stop * 5 // 4 + _EXTRA_CANDIDATES, count),
+        )
+        if picks.is_cuda:  # On a GPU a further step costs more than scoring all at once.
+            stop = count
         next_ones = picks[waiting, start:stop]
         cosines[waiting, start:stop] = scoring.cosines(blocks, queries[waiting], next_ones)
         kth = cosines[waiting, :stop].topk(k, sorted=False).values.amin(dim=1)

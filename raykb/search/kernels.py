@@ -12,8 +12,8 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-STEPS = 32_000  # Of an int16 to the unit, so that a product of unit vectors fits 32 bits.
-# One step of the integer product. Its sums fill 12 of AVX2's 16 registers.
+STEPS = 32_000  # The int16 that stands for 1. A product of unit vectors then fits 32 bits.
+# How many one step of the integer product takes. Its sums fill 12 of AVX2's 16 registers.
 ROWS, QUERIES = 6, 16
 _LANES = 8
 _CACHED_ROWS = 32 * ROWS
@@ -21,6 +21,8 @@ _CACHED_ROWS = 32 * ROWS
 
 @intrinsic
 def _widen(_: Any, bits: Any) -> Any:
+    """The float32 with the value of the float16 that has those bits."""
+
     def emit(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
         return code.fpext(code.bitcast(arguments[0], ir.HalfType()), ir.FloatType())
 
@@ -29,6 +31,7 @@ def _widen(_: Any, bits: Any) -> Any:
 
 @njit(nogil=True, fastmath={"reassoc", "contract"})
 def float_products(rows: np.ndarray, queries: np.ndarray, out: np.ndarray) -> None:
+    """Writes the product of every row with every query into `out`, float32 [rows, queries]."""
     for row in range(len(rows)):
         for query in range(len(queries)):
             total = np.float32(0)
@@ -39,12 +42,12 @@ def float_products(rows: np.ndarray, queries: np.ndarray, out: np.ndarray) -> No
 
 @njit(nogil=True, fastmath={"reassoc", "contract"})
 def paired_products(
-    rows: np.ndarray, positions: np.ndarray, queries: np.ndarray, askers: np.ndarray
+    rows: np.ndarray, positions: np.ndarray, queries: np.ndarray, query_numbers: np.ndarray
 ) -> np.ndarray:
-    """Of each of those rows with the query that asks for it, in float64."""
+    """float64 [pairs]: `rows[positions[n]]` times `queries[query_numbers[n]]`, for each n."""
     products = np.empty(len(positions))
     for pair in range(len(positions)):
-        row, query, total = rows[positions[pair]], queries[askers[pair]], 0.0
+        row, query, total = rows[positions[pair]], queries[query_numbers[pair]], 0.0
         for n in range(len(row)):
             total += _widen(row[n]) * query[n]
         products[pair] = total
@@ -84,13 +87,13 @@ def _multiply_step(_: Any, rows: Any, first: Any, panel: Any, out: Any, corner: 
             for (row, column), total in sums.items():
                 line = code.add(given[1], number(row))
                 pair = code.load(at(left, line, pairs, loop.index, words.element))
-                spread = code.shuffle_vector(
+                broadcast = code.shuffle_vector(
                     code.insert_element(zeros, pair, number(0)), zeros, zeros
                 )
                 queries = code.load(
                     at(right, loop.index, number(QUERIES), number(column), words), align=4
                 )
-                code.store(code.add(code.load(total), multiply_pairs(spread, queries)), total)
+                code.store(code.add(code.load(total), multiply_pairs(broadcast, queries)), total)
         for (row, column), total in sums.items():
             scores = code.fmul(code.sitofp(code.load(total), floats), floats([STEPS**-2] * _LANES))
             place = code.add(given[4], number(column))
@@ -108,18 +111,15 @@ def panels(queries: np.ndarray) -> np.ndarray:
 
 @njit(nogil=True)
 def integer_products(rows: np.ndarray, scales: np.ndarray, queries: np.ndarray) -> np.ndarray:
-    """Of rows and queries rounded to int16: float32 [rows, queries], with some spare of both."""
+    """Multiplies after rounding to int16. Returns float32 [rows, queries], padded on both axes."""
     out = np.empty((len(rows) + ROWS, len(queries) * QUERIES), np.float32)
     codes = np.zeros((_CACHED_ROWS, 2 * queries.shape[1]), np.int16)
     pairs = codes.view(np.int32)
     for start in range(0, len(rows), _CACHED_ROWS):
         count = min(_CACHED_ROWS, len(rows) - start)
         for row in range(count):
-            source, target, factor = (
-                rows[start + row],
-                codes[row],
-                scales[start + row] * np.float32(STEPS),
-            )
+            source, target = rows[start + row], codes[row]
+            factor = scales[start + row] * np.float32(STEPS)
             for n in range(len(source)):
                 target[n] = np.int32(np.rint(_widen(source[n]) * factor))
         for number, panel in enumerate(queries):

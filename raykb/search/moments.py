@@ -16,15 +16,15 @@ STEPS = 4096
 
 @functools.cache
 def _steps_by_bits() -> np.ndarray:
-    """Of every float16. Looking them up takes one pass where computing them takes four."""
+    """Every float16 in steps, by its bits. A look-up takes one pass, and computing takes four."""
     with np.errstate(invalid="ignore"):
         return np.rint(np.arange(2**16, dtype=np.uint16).view(np.float16).astype(float) * STEPS)
 
 
 @dataclass(frozen=True)
 class Moments:
-    gram: np.ndarray  # [dimension, dimension]
-    sums: dict[str, np.ndarray]  # By label.
+    gram: np.ndarray  # [dimension, dimension]: XᵀX, where X has a row for each sample.
+    sums: dict[str, np.ndarray]  # For each label, the sum of its vectors: [dimension].
     counts: Counter[str]
 
     @classmethod

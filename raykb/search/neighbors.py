@@ -17,7 +17,7 @@ class Neighbors:
     labels: np.ndarray
     uris: np.ndarray
     metas: np.ndarray  # JSON text.
-    rows: np.ndarray  # Where the version searched stores the sample, to fetch more of it.
+    rows: np.ndarray  # The sample's row address in the version searched, to fetch more of it.
 
     @classmethod
     def none(cls, queries: int) -> "Neighbors":
@@ -37,6 +37,7 @@ class Neighbors:
             field[index] = values
 
     def take(self, order: np.ndarray) -> "Neighbors":
+        """Chooses among each query's own neighbors. `order` is [queries, new k]."""
         return self[np.arange(len(self))[:, None], order]
 
     @staticmethod

@@ -15,17 +15,19 @@ _SAMPLES_A_LIST, _LEAST_SAMPLES = 40, 20_000
 
 
 def lists_for(rows: int) -> int:
+    """How many lists an index of that many rows has: the power of two nearest their root."""
     return 2 ** round(math.log2(rows) / 2)
 
 
 def samples_for(rows: int) -> int:
+    """How many samples such an index is trained on."""
     return max(_LEAST_SAMPLES, _SAMPLES_A_LIST * lists_for(rows))
 
 
 @dataclass(frozen=True)
 class Quantiser:
     mean: np.ndarray  # [dimension]
-    projection: np.ndarray  # [dimension, kept]: the main components, mixed so that all vary alike.
+    projection: np.ndarray  # [dimension, kept]: principal components, rotated to vary alike.
     centers: np.ndarray  # [lists, kept]
     codebook: np.ndarray  # [kept / 2, 16, 2]
 
@@ -71,7 +73,8 @@ class Quantiser:
         coarse = faiss.IndexFlatL2(kept)
         coarse.add(self.centers)
         index = faiss.IndexIVFPQ(coarse, kept, lists, kept // 2, 4)
-        # Codes of the vectors themselves need one table a query, and those of residuals one a list.
+        # Coding the vectors themselves needs one look-up table for each query. Coding residuals
+        # would need one for each list.
         index.by_residual, index.is_trained = False, True
         faiss.copy_array_to_vector(self.codebook.ravel(), index.pq.centroids)
         return index

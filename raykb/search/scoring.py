@@ -1,4 +1,4 @@
-"""The last word on candidates: cosines in float64, with the same bits on any machine."""
+"""The final ranking of candidates: cosines in float64, with the same bits on any machine."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,25 +8,28 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from raykb.search.blocks import Block, repay_compiling, starts
+from raykb.search.blocks import Block, first_picks, worth_compiling
 from raykb.search.neighbors import Neighbors, merge
-from raykb.search.threads import spread
+from raykb.search.threads import thread_map
 
 # Every float16 is a multiple of 2⁻²⁴. With queries on this grid every product and partial sum is a
 # multiple of 2⁻⁵² below 2, so float64 never rounds, and the order of summation leaves no trace.
 _GRID = 2.0**28
-_NUMBERS, _KERNEL_NUMBERS, _GPU_NUMBERS = 2**18, 2**23, 2**26  # Multiplied at a time.
+# How many numbers are multiplied at a time: by torch on a CPU, by the kernel, and on a GPU.
+_NUMBERS, _KERNEL_NUMBERS, _GPU_NUMBERS = 2**18, 2**23, 2**26
 
 
 @dataclass(frozen=True)
 class ScaledQueries:
+    """Queries scaled and rounded so that their products with stored vectors are exact."""
+
     vectors: torch.Tensor  # float64 [queries, dimension], on the grid, at most 1 long.
-    lengths: torch.Tensor
+    lengths: torch.Tensor  # float64 [queries]
 
     @classmethod
     def of(cls, queries: np.ndarray, device: torch.device) -> "ScaledQueries":
         given = torch.from_numpy(np.array(queries, order="C")).to(device).double()
-        # Scaling by a power of two changes no digit. A hair over unit length is as good as 1.
+        # Scaling by a power of two changes no digit. A length just over 1 is left as it is.
         _, exponents = torch.frexp(torch.linalg.vector_norm(given, dim=1, keepdim=True) / 1.01)
         scales = torch.from_numpy(np.ldexp(_GRID, -exponents.cpu().numpy())).to(device)
         steps = given.mul_(scales).round_()
@@ -45,22 +48,25 @@ class ScaledQueries:
 
 def _by_block(blocks: Sequence[Block], picks: np.ndarray) -> Iterator[tuple[Block, slice, int]]:
     """For ascending picks: each block that has some, which those are, and its first pick."""
-    firsts = starts(blocks)
+    firsts = first_picks(blocks)
     edges = picks.searchsorted(firsts).tolist()
     for number in np.flatnonzero(np.diff(edges)).tolist():
         yield blocks[number], slice(edges[number], edges[number + 1]), int(firsts[number])
 
 
 def cosines(blocks: Sequence[Block], queries: ScaledQueries, picks: torch.Tensor) -> torch.Tensor:
-    """Of each query and its picks: [queries, candidates]. A pick of -1 gets -inf."""
-    each = picks.shape[1] * queries.vectors.shape[1]
-    if repay_compiling(blocks):
-        score, step = _by_kernel, max(1, _KERNEL_NUMBERS // each)
+    """The cosine of each query with its picks, both [queries, candidates]. -1 gets -inf."""
+    per_query = picks.shape[1] * queries.vectors.shape[1]
+    if worth_compiling(blocks):
+        score, step = _by_kernel, max(1, _KERNEL_NUMBERS // per_query)
     else:
-        score, step = _by_gathering, max(1, (_GPU_NUMBERS if picks.is_cuda else _NUMBERS) // each)
+        score, step = (
+            _by_gathering,
+            max(1, (_GPU_NUMBERS if picks.is_cuda else _NUMBERS) // per_query),
+        )
     parts = [slice(start, start + step) for start in range(0, len(picks), step)]
-    over: Any = map if picks.is_cuda or len(parts) == 1 else spread
-    scored = over(
+    map_parts: Any = map if picks.is_cuda or len(parts) == 1 else thread_map
+    scored = map_parts(
         lambda part: score(blocks, queries.vectors[part], picks[part].clamp(min=0)), parts
     )
     return (torch.cat(list(scored)) / queries.lengths[:, None]).masked_fill_(picks < 0, -np.inf)
@@ -85,10 +91,10 @@ def _by_kernel(blocks: Sequence[Block], queries: torch.Tensor, picks: torch.Tens
 
     flat = picks.numpy().ravel()
     order, scores = flat.argsort(), np.empty(len(flat))
-    ascending, askers = flat[order], order // picks.shape[1]
+    ascending, query_numbers = flat[order], order // picks.shape[1]
     for block, own, first in _by_block(blocks, ascending):
         bits, rows = block.matrix.vectors.numpy().view(np.uint16), ascending[own] - first
-        products = kernels.paired_products(bits, rows, queries.numpy(), askers[own])
+        products = kernels.paired_products(bits, rows, queries.numpy(), query_numbers[own])
         scores[order[own]] = products / block.matrix.lengths.numpy()[rows]
     return torch.from_numpy(scores).view(picks.shape)
 
@@ -99,7 +105,7 @@ def nearest(
     """The k best of each query's candidates, with their ids and labels."""
     distances, order = (1 - cosines).clamp_(min=0).sort(dim=1)
     within = (distances <= distances[:, k - 1 : k]) & distances.isfinite()
-    tied = max(k, int(within.sum(dim=1).max()))  # Ids decide among those.
+    tied = max(k, int(within.sum(dim=1).max()))  # All that tie with the kth stay, for ids to order.
     best = picks.gather(1, order[:, :tied]).clamp_(min=0)
     distinct, places = (each.cpu().numpy() for each in best.unique(return_inverse=True))
     parts = []  # A query with too few candidates gets any sample, at an infinite distance.
@@ -109,7 +115,7 @@ def nearest(
             rows = block.positions.searchsorted(rows).clip(max=len(block) - 1)
         parts.append(block.samples.take(pa.array(rows)))
     samples = pa.concat_batches(parts)
-    # Widening the bytes is many times as fast as making strings of them.
+    # Widening the ids' bytes to NumPy's characters is many times as fast as making strings.
     digits = np.frombuffer(samples["id"].buffers()[2], np.uint8, 32 * len(samples))
     ids, nearest_distances = digits.astype(np.uint32).view("U32"), distances[:, :tied].cpu().numpy()
     if tied > 2 * k:  # Thousands may be tied, and numbers sort much faster than ids do.

@@ -1,4 +1,4 @@
-"""A core for each tile, in place of all cores for each operation.
+"""Running each tile on one core, where torch would run each operation on all cores.
 
 A search is thousands of short operations in two libraries. Shared out one by one, they spend much
 of their time waking threads, and each library's idle threads spin on the other's cores.
@@ -18,9 +18,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def spread(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def thread_map(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """As `map`, on as many threads as torch has been given. It reads only a little ahead."""
-    if (count := torch.get_num_threads()) == 1:
+    count = torch.get_num_threads()
+    if count == 1:
         yield from map(work, items)
         return
     pool, running = _pool(count, os.getpid()), collections.deque[Future[R]]()
@@ -33,14 +34,15 @@ def spread(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
 
 @functools.cache
 def _pool(count: int, process: int) -> ThreadPoolExecutor:
+    """Threads in which torch uses one core each. `process` gives a forked child its own pool."""
     together = threading.Barrier(count)
 
-    def work_alone(_: int) -> None:
-        torch.get_num_threads()  # A thread takes the process's setting on first use,
-        torch.set_num_threads(1)  # and this sets both its own and the process's,
-        together.wait()
+    def use_one_core(_: int) -> None:
+        torch.get_num_threads()  # A thread copies the process's setting when it first uses torch.
+        torch.set_num_threads(1)
+        together.wait()  # So that every thread of the pool gets one of these calls.
 
     pool = ThreadPoolExecutor(count, "raykb-search")
-    list(pool.map(work_alone, range(count)))
-    torch.set_num_threads(count)  # so that one is put back.
+    list(pool.map(use_one_core, range(count)))
+    torch.set_num_threads(count)  # The threads changed the process's setting too.
     return pool

@@ -18,9 +18,9 @@ _ROWS_AT_ONCE = 4096
 
 class _Thinned(NamedTuple):
     whole: Block
-    kept: Block
-    rows: np.ndarray  # Of the samples that are in a burst, ascending,
-    numbers: np.ndarray  # and the number of each one's burst.
+    kept: Block  # Without the repeats.
+    rows: np.ndarray  # The rows of the samples that are in a burst, ascending.
+    numbers: np.ndarray  # The burst number of each of those.
 
 
 class DistinctShardData(ShardData):

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from raykb.bank.snapshot import Snapshot, shown
 
-_MOST_SLICES = 64  # Of a fragment, so that reads stay large however many shards there are.
+_MOST_SLICES = 64  # A fragment is cut into no more, so reads stay large with many shards.
 
 
 class Part(NamedTuple):
+    """Which shard this is: `number` counts from 0, and there are `of` in all."""
+
     number: int = 0
     of: int = 1
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:  # FAISS is loaded only for a bank with an index.
     from raykb.search.approximate import IndexedBlocks
     from raykb.shards.segments import Segments
 
-# Queries and a calibration may be on earlier ones. Versions share all that did not change.
+# Queries and calibrations may still be using earlier versions. Those share all unchanged data.
 _VERSIONS_KEPT = 4
 _DISTINCT_KEPT = 8  # Finding one version's bursts may take several.
 _READ_BYTES = 2**22
@@ -37,16 +37,16 @@ _READ_BYTES = 2**22
 class _Slice:
     """A shard's rows of one fragment, with the names of the files that they came from."""
 
-    files: dict[str, str]
+    files: dict[str, str]  # By column.
     deletions: str | None
-    matrix_rows: np.ndarray
+    matrix_rows: np.ndarray  # The row address of each row of the block's matrix.
     block: Block
-    has_codes: bool  # If the bank has an index.
+    has_codes: bool  # Whether the fragment is large enough for an index to cover it.
 
 
 class _Version(NamedTuple):
     slices: dict[int, _Slice]  # By fragment.
-    contents: ShardData
+    data: ShardData
 
 
 class Shard:
@@ -65,20 +65,21 @@ class Shard:
 
     def run(self, scope: Scope, call: ShardCall[T]) -> T:
         """Runs the call on the samples that this shard has in that scope."""
-        return call(self._within(scope))
+        return call(self._data_in(scope))
 
-    def _within(self, scope: Scope) -> ShardData:
+    def _data_in(self, scope: Scope) -> ShardData:
         if scope.bursts:
-            return self._without_repeats(scope, scope.bursts)
-        contents = self._contents(scope.version)
+            return self._distinct_data(scope, scope.bursts)
+        data = self._data(scope.version)
         if scope == Scope(scope.version):
-            return contents
-        if not (last := self._narrowed) or last[0] != scope:
-            last = self._narrowed = scope, contents.narrowed(scope.labels, scope.share)
+            return data
+        last = self._narrowed  # Only the latest narrowed scope is kept.
+        if not last or last[0] != scope:
+            last = self._narrowed = scope, data.narrowed(scope.labels, scope.share)
         return last[1]
 
-    def _without_repeats(self, scope: Scope, bursts: Bursts) -> DistinctShardData:
-        whole, held = self._within(scope._replace(bursts=None)), self._distinct
+    def _distinct_data(self, scope: Scope, bursts: Bursts) -> DistinctShardData:
+        whole, held = self._data_in(scope._replace(bursts=None)), self._distinct
         if scope in held:
             return held[scope]
         alike = (each for its, each in reversed(held.items()) if its.bursts == bursts)
@@ -89,36 +90,36 @@ class Shard:
 
     def load(self, version: int, params: SearchParams | None = None) -> ShardStatus:
         """Makes a version ready for queries."""
-        contents = self._contents(version)
-        size = sum(block.nbytes for block in contents.blocks)
+        data = self._data(version)
+        size = sum(block.nbytes for block in data.blocks)
         if params:
-            size += sum(part.segment.nbytes for part in contents.indexed(params.index_name))
-        return ShardStatus(contents.moments().counts, size, self._bytes_read)
+            size += sum(part.segment.nbytes for part in data.indexed(params.index_name))
+        return ShardStatus(data.moments().counts, size, self._bytes_read)
 
     def warm_up(self, bank: Snapshot) -> None:
         """Compiles the kernels for one query and for a batch, so that no request waits for that."""
         for count in (1, 8):
             queries = np.ones((count, bank.fingerprint.dimension), np.float32)
-            self._contents(bank.version).search(queries, 1, search_params(bank))
+            self._data(bank.version).search(queries, 1, search_params(bank))
 
-    def _contents(self, version: int) -> ShardData:
+    def _data(self, version: int) -> ShardData:
         held = self._versions.get(version)
         if held is None:
             with self._loading:
                 held = self._versions.get(version) or self._read_version(version)
         self._used[version] = time.monotonic()
-        return held.contents
+        return held.data
 
     def _read_version(self, number: int) -> _Version:
+        """Reads only what differs from the nearest version that is already in memory."""
         snapshot = self._snapshot.at(number)
         nearest = min(self._versions, key=lambda other: abs(other - number), default=0)
         held, earlier = self._versions.get(nearest) or ({}, None)
         snapshot.dataset.io_stats_incremental()
-        slices = {
-            fragment.fragment_id: found
-            for fragment in snapshot.fragments
-            if (found := self._read_slice(snapshot, fragment, held.get(fragment.fragment_id)))
-        }
+        slices = {}
+        for fragment in snapshot.fragments:
+            if found := self._read_slice(snapshot, fragment, held.get(fragment.fragment_id)):
+                slices[fragment.fragment_id] = found
         self._bytes_read += snapshot.dataset.io_stats_incremental().read_bytes
         blocks = [each.block for each in slices.values()]
         indexed = functools.partial(self._indexed, list(slices.values()), snapshot.vector.name)
@@ -131,17 +132,24 @@ class Shard:
         return version
 
     def _indexed(self, slices: list[_Slice], vector: str, name: str) -> list["IndexedBlocks"]:
-        from raykb.shards.segments import Coded, Segments
+        from raykb.shards.segments import CodedBlock, Segments
 
-        if not (segments := self._segments) or segments.index.name != name:
+        segments = self._segments
+        if not segments or segments.index.name != name:
             segments = self._segments = Segments(Index(self._snapshot.address, name))
         # A GPU searches exactly in less time than a CPU takes with the index.
         coded = (e for e in slices if e.has_codes and not e.block.matrix.vectors.is_cuda)
-        return segments.covering([Coded(e.block, e.files[vector], e.matrix_rows) for e in coded])
+        return segments.covering(
+            [CodedBlock(e.block, e.files[vector], e.matrix_rows) for e in coded]
+        )
 
     def _read_slice(
         self, snapshot: Snapshot, fragment: lance.LanceFragment, held: _Slice | None
     ) -> _Slice | None:
+        """This shard's samples of a fragment, or None if it has none.
+
+        `held` is the same slice in another version. Columns whose files are the same are reused.
+        """
         share = self._part.share(fragment.fragment_id, fragment.metadata.physical_rows)
         if not share:
             return None
@@ -162,14 +170,14 @@ class Shard:
         if held and not np.isin(rows, held.matrix_rows).all():
             held = None
         stale = [name for name in columns if not held or held.files.get(name) != files[name]]
-        returning = held and not np.isin(rows, held.block.samples["row"].to_numpy()).all()
-        if returning:
+        has_restored_rows = held and not np.isin(rows, held.block.samples["row"].to_numpy()).all()
+        if has_restored_rows:
             stale = [name for name in columns if name in stale or name != vector]
-        facts = [name for name in stale if name != vector]
-        table = snapshot.read(fragment, facts, offset=start, limit=stop - start)
+        text_columns = [name for name in stale if name != vector]
+        table = snapshot.read(fragment, text_columns, offset=start, limit=stop - start)
 
         samples = {"row": pa.array(rows.copy())}
-        if held and not returning:
+        if held and not has_restored_rows:
             kept = held.block.samples
             if len(kept) > len(rows):
                 kept = kept.filter(np.isin(kept["row"].to_numpy(), rows))
@@ -191,7 +199,7 @@ class Shard:
 
 
 def _check_finite(block: Block) -> None:
-    """Release 0.1.0 stored whatever an encoder gave it."""
+    """Release 0.1.0 stored whatever an encoder gave it, so a bank may hold a NaN."""
     is_finite = block.matrix.lengths.isfinite().cpu().numpy()[block.positions]
     if broken := block.samples["id"].filter(~is_finite).to_pylist():
         raise RaykbError(
@@ -203,7 +211,7 @@ def _check_finite(block: Block) -> None:
 def _read_vectors(
     snapshot: Snapshot, fragment: lance.LanceFragment, start: int, stop: int
 ) -> np.ndarray:
-    """In small reads, because the allocators never give back the buffers of a large one."""
+    """Reads in small steps, because the allocators never give back a large read's buffers."""
     name, dimension = snapshot.vector.name, snapshot.fingerprint.dimension
     matrix, step = np.empty((stop - start, dimension), np.float16), _READ_BYTES // (2 * dimension)
     for first in range(start, stop, step):

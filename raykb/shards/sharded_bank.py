@@ -15,6 +15,8 @@ from raykb.shards.client import Scope, ShardClient
 
 
 class Probe(NamedTuple):
+    """A sample with its vector, drawn to stand for the bank."""
+
     id: str
     label: str
     uri: str
@@ -24,11 +26,14 @@ class Probe(NamedTuple):
 
 @dataclass(frozen=True)
 class ShardedBank:
+    """Each method asks every shard, and combines their results."""
+
     client: ShardClient
     scope: Scope
     params: SearchParams | None = None  # Without one, search is exact.
 
     def narrowed(self, labels: frozenset[str] | None = None, share: float = 1.0) -> "ShardedBank":
+        """Only the samples with those labels, and of those a random share. Its search is exact."""
         return ShardedBank(self.client, Scope(self.scope.version, labels, share))
 
     def distinct(self, bursts: Bursts) -> "ShardedBank":
@@ -44,6 +49,7 @@ class ShardedBank:
         return np.asarray(np.max(parts, axis=0)[places])
 
     def search(self, queries: np.ndarray, k: int) -> Neighbors:
+        """The k nearest samples to each of the queries [n, dimension]."""
         params = self.params
         return merge(self.client.map(self.scope, lambda shard: shard.search(queries, k, params)), k)
 

@@ -24,7 +24,7 @@ class Answer:
     uri: str
     meta: dict[str, str]
     label: str
-    confidence: float | None  # The chance that the label is right. None from too small a bank.
+    confidence: float | None  # The chance that the label is right. None if the bank is too small.
     unknown: bool
     version: int
     neighbors: list[Neighbor] = field(repr=False)  # Nearest first.

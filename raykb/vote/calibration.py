@@ -9,8 +9,8 @@ import numpy as np
 from raykb.vote.verdicts import Verdict
 
 LEAST_SAMPLES = 50
-_UNKNOWN_RATE = 0.045  # Of queries that do belong to one of the bank's classes.
-_DOUBT_WIDTH = 0.3  # In familiarity, which sums three standard scores.
+_UNKNOWN_RATE = 0.045  # The share of queries of known classes that are called unknown.
+_THRESHOLD_WIDTH = 0.3  # The scale, in familiarity, over which known turns into unknown.
 
 
 def _signals(verdicts: Sequence[Verdict]) -> np.ndarray:
@@ -22,13 +22,14 @@ def _signals(verdicts: Sequence[Verdict]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Calibration:
-    center: list[float]
-    scale: list[float]
+    center: list[float]  # Each signal's mean.
+    scale: list[float]  # Each signal's standard deviation.
     slopes: list[float]  # Of the log-odds of being right, with the intercept last.
-    least_familiar: float
+    known_threshold: float  # A query with a lower familiarity is unknown.
 
     @classmethod
     def fit(cls, verdicts: Sequence[Verdict], truths: Sequence[str]) -> "Calibration | None":
+        """None if there are too few verdicts to learn from."""
         if len(verdicts) < LEAST_SAMPLES:
             return None
         signals = _signals(verdicts)
@@ -44,19 +45,20 @@ class Calibration:
         )
 
     def chances(self, verdicts: Sequence[Verdict]) -> tuple[np.ndarray, np.ndarray]:
-        """That each label is right if the image is of a known class, and that it is of one.
+        """Two chances [verdicts]: that the label is right if the class is known, and that it is.
 
-        A bank has no images of no class to learn the second from. It is a half at the least
-        familiarity that passes for known, and falls quickly below.
+        The second is not fitted, as a bank has no images of unknown classes. It is a half at the
+        threshold, and falls quickly below it.
         """
         standard = (_signals(verdicts) - self.center) / self.scale
-        known = _sigmoid((_familiarity(standard) - self.least_familiar) / _DOUBT_WIDTH)
+        known = _sigmoid((_familiarity(standard) - self.known_threshold) / _THRESHOLD_WIDTH)
         # Far from every sample there is nothing to go by, so the fit is not extended there.
         right = _sigmoid(standard.clip(-4, 4) @ self.slopes[:-1] + self.slopes[-1])
         return right, known
 
 
 def _familiarity(standard: np.ndarray) -> np.ndarray:
+    """The best score plus the two closenesses, from standardised signals [verdicts, 5]."""
     return standard[:, :3].sum(axis=1)
 
 
@@ -65,7 +67,10 @@ def _sigmoid(odds: np.ndarray) -> np.ndarray:
 
 
 def _logistic(features: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Newton's method. Platt's softened targets keep a run without mistakes short of certainty."""
+    """The slopes and intercept of a logistic regression, by Newton's method.
+
+    The targets are softened as Platt does it, so that data without mistakes gives no certainty.
+    """
     design = np.column_stack([features, np.ones(len(features))])
     targets = np.where(right, 1 - 1 / (right.sum() + 2), 1 / ((~right).sum() + 2))
     penalty = np.diag([1.0] * features.shape[1] + [1e-6])

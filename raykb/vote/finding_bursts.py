@@ -16,13 +16,17 @@ from raykb.search.bursts import Burst, Bursts, distances
 from raykb.shards.sharded_bank import Probe, ShardedBank
 
 _PROBES, _ROUNDS = 4096, 4
-_MANY_REPEATS = 0.05  # Of the probes.
-_GAP = 0.7  # Of the distance to the rest of its class: the longest link of a chain set apart.
-STRAYS = 4  # So many samples are no class to measure by: they may be mislabelled.
-_REACH = 1.5  # Of the longest link: how near to an anchor a sample that was no probe must be.
+_MANY_REPEATS = 0.05  # As a share of the probes.
+# A chain is set apart if its longest link is within this share of the way to the rest of its class.
+_GAP = 0.7
+MOST_OUTLIERS = 4  # Distances to this few samples are not relied on: they may be mislabelled.
+# Any other sample joins a burst if it is within this many longest links of one of its anchors.
+_REACH = 1.5
 
 
 class _Limit(NamedTuple):
+    """How long a link between two samples may be. It must be within both of these."""
+
     distance: float
     share: float  # Of the distance to other classes.
 
@@ -31,12 +35,13 @@ class _Limit(NamedTuple):
 
 
 _LONGEST_LINK = _Limit(distance=0.05, share=0.3)
-# For a chain's mean link. Frames of real clips meet the first, and some distinct images the second.
+# Limits on a chain's mean link. Frames of real clips are within the first. The second is looser,
+# and some distinct images are within it too.
 _VERY_SHORT, _SHORT = _Limit(distance=0.012, share=0.1), _Limit(distance=0.02, share=0.15)
 
 
 def find_bursts(sharded: ShardedBank) -> Bursts:
-    """While the probes are largely repeats, it looks again among the samples that remain."""
+    """Looks among the probes. If many were repeats, it looks again among the remaining samples."""
     bursts = Bursts()
     for _ in range(_ROUNDS):
         probes = sharded.distinct(bursts).probes(_PROBES)
@@ -60,34 +65,35 @@ def _bursts_among(probes: Sequence[Probe], known: set[str]) -> Iterator[tuple[Bu
         members = np.array([number for number in numbers if probes[number].id not in known])
         if len(members) < 2:
             continue
-        apart = distances(vectors[members], vectors[members])
-        has_close_kin = (apart <= _LONGEST_LINK.distance).sum(axis=1) > 1
-        if not has_close_kin.any():
+        pairwise = distances(vectors[members], vectors[members])
+        has_near_copy = (pairwise <= _LONGEST_LINK.distance).sum(axis=1) > 1
+        if not has_near_copy.any():
             continue
         to_others = np.zeros(len(members))
         if len(classes) > 1:
-            close = vectors[members[has_close_kin]]
-            to_others[has_close_kin] = _distance_to_other_classes(close, vectors, numbers)
+            close = vectors[members[has_near_copy]]
+            to_others[has_near_copy] = _distance_to_other_classes(close, vectors, numbers)
         else:
-            to_others = np.median(apart, axis=1)
-        for chain, link in _chains(apart, to_others):
-            anchors = members[chain[_cover(apart[np.ix_(chain, chain)], link)]]
+            to_others = np.median(pairwise, axis=1)
+        for chain, link in _chains(pairwise, to_others):
+            anchors = members[chain[_cover(pairwise[np.ix_(chain, chain)], link)]]
             yield Burst(label, probes[anchors[0]].id, vectors[anchors], _REACH * link), len(chain)
 
 
 def _distance_to_other_classes(some: np.ndarray, vectors: np.ndarray, own: list[int]) -> np.ndarray:
-    apart = np.delete(distances(some, vectors), own, axis=1)
-    rank = min(STRAYS, apart.shape[1] - 1)
-    return np.partition(apart, rank, axis=1)[:, rank]
+    """From each of `some` to the nearest of `vectors` that is not in `own`, past the outliers."""
+    pairwise = np.delete(distances(some, vectors), own, axis=1)
+    rank = min(MOST_OUTLIERS, pairwise.shape[1] - 1)
+    return np.partition(pairwise, rank, axis=1)[:, rank]
 
 
-def _chains(apart: np.ndarray, to_others: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
+def _chains(pairwise: np.ndarray, to_others: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
     """The members of each of one class's bursts, and its longest link.
 
     Single linkage joins samples into ever larger groups. The largest that qualify are the bursts.
     """
-    count = len(apart)
-    joins = linkage(squareform(apart, checks=False), "single")
+    count = len(pairwise)
+    joins = linkage(squareform(pairwise, checks=False), "single")
     # Groups below `count` are single samples, and group `count + n` is made by join n.
     parts = joins[:, :2].astype(int).tolist()
     longest, sizes = joins[:, 2], joins[:, 3]
@@ -99,9 +105,9 @@ def _chains(apart: np.ndarray, to_others: np.ndarray) -> Iterator[tuple[np.ndarr
         to_rest[left] = to_rest[right] = link
 
     to_classes, mean = to_others_sums[count:] / sizes, link_sums[count:] / (sizes - 1)
-    # A gap to a few strays, or to nothing, says little unless the links are short too.
-    gap_tells = (count - sizes > STRAYS) | _SHORT.admits(mean, to_classes)
-    is_set_apart = gap_tells & (longest <= _GAP * to_rest[count:])
+    # A gap to a few outliers, or to nothing, says little unless the links are short too.
+    gap_counts = (count - sizes > MOST_OUTLIERS) | _SHORT.admits(mean, to_classes)
+    is_set_apart = gap_counts & (longest <= _GAP * to_rest[count:])
     qualifies = _LONGEST_LINK.admits(longest, to_classes)
     qualifies &= _VERY_SHORT.admits(mean, to_classes) | is_set_apart
 
@@ -114,10 +120,10 @@ def _chains(apart: np.ndarray, to_others: np.ndarray) -> Iterator[tuple[np.ndarr
         yield np.flatnonzero(largest[:count] == join), float(longest[join])
 
 
-def _cover(apart: np.ndarray, radius: float) -> list[int]:
+def _cover(pairwise: np.ndarray, radius: float) -> list[int]:
     """A few samples, from the first on, such that every other is within the radius of one."""
-    chosen, uncovered = [], np.ones(len(apart), bool)
+    chosen, uncovered = [], np.ones(len(pairwise), bool)
     while uncovered.any():
         chosen.append(int(uncovered.argmax()))
-        uncovered &= apart[chosen[-1]] > radius
+        uncovered &= pairwise[chosen[-1]] > radius
     return chosen

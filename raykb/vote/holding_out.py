@@ -14,18 +14,19 @@ from raykb.search.moments import Moments
 from raykb.search.neighbors import Neighbors
 from raykb.shards.sharded_bank import ShardedBank
 from raykb.vote.space import Space
-from raykb.vote.thinning import Nearby
+from raykb.vote.thinning import BurstNeighbors
 
 _FOLDS = 20
-_BATCH = 256  # Of one search, so that a server can put an edit between two.
-_SPARE, _DEEPEST = 32, 8192  # Neighbors searched beyond k at first, and in all.
-# As shares of the usual distance within a class: always a near-duplicate, and never one.
-_SURELY, _POSSIBLY = 0.2, 0.6
-_GAP = 0.7
+_BATCH = 256  # Queries in one search. A server can then fit an edit in between two searches.
+_EXTRA_NEIGHBORS, _MOST_NEIGHBORS = 32, 8192  # Beyond k at first, and in all at the most.
+# Shares of the usual distance within a class. A neighbor nearer than the first is always a
+# near-duplicate, and one beyond the second never is.
+_ALWAYS_COPY, _NEVER_COPY = 0.2, 0.6
+_GAP = 0.7  # In between, it is one if it is within this share of the next neighbor's distance.
 
 
 def are_surely_copies(distances: np.ndarray, spread: float) -> np.ndarray:
-    return distances <= max(_SURELY * spread, 1e-6)
+    return distances <= max(_ALWAYS_COPY * spread, 1e-6)
 
 
 def near_duplicates(distances: np.ndarray, spread: float) -> int:
@@ -35,7 +36,7 @@ def near_duplicates(distances: np.ndarray, spread: float) -> int:
     the rest. Both measures are the bank's own, so they hold for any encoder.
     """
     close = are_surely_copies(distances, spread)
-    close[:-1] |= (distances[:-1] < _POSSIBLY * spread) & (distances[:-1] < _GAP * distances[1:])
+    close[:-1] |= (distances[:-1] < _NEVER_COPY * spread) & (distances[:-1] < _GAP * distances[1:])
     return int(np.flatnonzero(close).max(initial=-1)) + 1
 
 
@@ -43,50 +44,54 @@ class Copies(NamedTuple):
     """What shows the same picture as a sample: its near-duplicates, and frames of its burst."""
 
     neighbors: Neighbors
-    counts: Counter[str]  # Of those and the sample itself by label, with a burst as one.
+    counts: Counter[str]  # Those and the sample itself, by label. A burst counts as one.
 
 
 @dataclass(frozen=True)
-class HeldOut:
+class Fold:
     """Some samples, their remaining neighbors, and the space of the bank without them."""
 
-    numbers: list[int]
+    numbers: list[int]  # The places of these samples among those that were asked about.
     found: list[Neighbors]
     space: Space
     copies: list[Copies]
 
 
 class _Searched(NamedTuple):
-    nearby: Nearby
+    nearby: BurstNeighbors
     left_out: np.ndarray  # For each of those, whether it must not vote.
     copies: Copies
 
 
 @dataclass(frozen=True)
-class HoldingOut:
+class HoldOut:
+    """Splits samples into folds, and finds who may vote on each."""
+
     sharded: ShardedBank
     bursts: Bursts
     moments: Moments  # With each burst as one sample.
     spread: float
-    search: Callable[[np.ndarray, int], list[Nearby]]  # As the vote does it.
-    group_by: str | None = None
-    # Where all of a class look alike, only they can say whether a sample is one of them.
-    spares_classes: bool = False
+    search: Callable[[np.ndarray, int], list[BurstNeighbors]]  # The search that the vote uses.
+    group_by: str | None = None  # Samples with the same value of this meta key are left out too.
+    # Lets copies vote if they are at least half of a class. When a whole class looks alike, only
+    # its members can say whether a sample belongs to it.
+    keeps_whole_classes: bool = False
 
     def folds(
         self, ids: Sequence[str], queries: np.ndarray, k: int, metas: Sequence[str] = ()
-    ) -> list[HeldOut]:
+    ) -> list[Fold]:
         """Samples that would leave nothing to vote on them are in no fold."""
         searched = self._search(ids, queries, k, metas or ["{}"] * len(ids))
-        # A sample shapes a small bank's space enough to flatter itself, so it leaves that too.
+        # In a small bank a sample tilts the space in its own favour, so it is left out of that too.
         count = min(len(ids), math.ceil(_FOLDS * len(ids) / self.moments.counts.total()))
         folds = []
         for fold in range(count):
             numbers = [n for n in range(fold, len(ids), count) if not searched[n].left_out.all()]
-            if members := [searched[n] for n in numbers]:
+            members = [searched[n] for n in numbers]
+            if members:
                 found = [each.nearby.neighbors[~each.left_out][:k] for each in members]
                 copies = [each.copies for each in members]
-                folds.append(HeldOut(numbers, found, self._space_without(members), copies))
+                folds.append(Fold(numbers, found, self._space_without(members), copies))
         return folds
 
     def _search(
@@ -94,24 +99,30 @@ class HoldingOut:
     ) -> dict[int, _Searched]:
         """Searches deeper for each sample that is left with fewer than k neighbors."""
         searched: dict[int, _Searched] = {}
-        waiting, depth = list(range(len(ids))), k + _SPARE
+        waiting, depth = list(range(len(ids))), k + _EXTRA_NEIGHBORS
         distinct = self.moments.counts.total()
         while waiting:
             short = []
-            for number, nearby in zip(waiting, self._each(queries[waiting], depth), strict=True):
+            for number, nearby in zip(
+                waiting, self._search_in_batches(queries[waiting], depth), strict=True
+            ):
                 searched[number] = self._leave_out(ids[number], metas[number], nearby)
                 found = len(nearby.neighbors)
                 has_all = found >= distinct and found != depth
-                if (~searched[number].left_out).sum() < k and not has_all and depth < _DEEPEST:
+                if (
+                    (~searched[number].left_out).sum() < k
+                    and not has_all
+                    and depth < _MOST_NEIGHBORS
+                ):
                     short.append(number)
-            waiting, depth = short, min(_DEEPEST, 3 * depth)
+            waiting, depth = short, min(_MOST_NEIGHBORS, 3 * depth)
         return searched
 
-    def _each(self, queries: np.ndarray, k: int) -> Iterator[Nearby]:
+    def _search_in_batches(self, queries: np.ndarray, k: int) -> Iterator[BurstNeighbors]:
         for start in range(0, len(queries), _BATCH):
             yield from self.search(queries[start : start + _BATCH], k)
 
-    def _leave_out(self, id_: str, meta: str, nearby: Nearby) -> _Searched:
+    def _leave_out(self, id_: str, meta: str, nearby: BurstNeighbors) -> _Searched:
         nearest, bursts = nearby.neighbors, nearby.bursts
         is_itself = nearest.ids == id_
         others = np.flatnonzero(~is_itself)
@@ -121,14 +132,15 @@ class HoldingOut:
         related = np.append(bursts[is_copy], bursts[is_itself.argmax()])
         is_copy |= np.isin(bursts, related[related != ALONE]) & ~is_itself
         left_out = is_itself
-        if not (self.spares_classes and self._are_a_class(nearby[is_copy])):
+        if not (self.keeps_whole_classes and self._make_up_a_class(nearby[is_copy])):
             left_out = is_itself | is_copy
-        if group := self._group(meta):
+        group = self._group(meta)
+        if group:
             left_out = left_out | [self._group(each) == group for each in nearest.metas]
         copies = Copies(nearest[is_copy], nearby[is_copy | is_itself].distinct_labels())
         return _Searched(nearby, left_out, copies)
 
-    def _are_a_class(self, copies: Nearby) -> bool:
+    def _make_up_a_class(self, copies: BurstNeighbors) -> bool:
         sizes = self.moments.counts
         return any(n >= max(2, sizes[label] / 2) for label, n in copies.distinct_labels().items())
 

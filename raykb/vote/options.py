@@ -6,8 +6,8 @@ from raykb import limits
 from raykb.errors import RaykbError
 
 RIDGE, MAJORITY, ZERO_SHOT = "ridge", "majority", "zero-shot"
-_USUAL_K = {RIDGE: 200, MAJORITY: 10, ZERO_SHOT: 1}
-_USUAL_EVIDENCE = 10
+_DEFAULT_K = {RIDGE: 200, MAJORITY: 10, ZERO_SHOT: 1}
+_DEFAULT_EVIDENCE = 10
 
 
 @dataclass(frozen=True)
@@ -15,21 +15,26 @@ class VoteOptions:
     vote: str
     k: int  # How many neighbors vote.
     evidence: int  # How many of them an answer lists.
-    auditing: bool = False
+    auditing: bool = False  # Whether stored labels are themselves in doubt.
 
     @classmethod
     def of(
         cls, vote: str | None = None, k: int | None = None, evidence: int | None = None
     ) -> "VoteOptions":
+        """Checks what a user asked for, and fills in the defaults."""
         vote = vote or RIDGE
-        if vote not in _USUAL_K:
-            raise RaykbError(f"There is no vote {vote!r}. Choose from: {', '.join(_USUAL_K)}.")
-        if vote == ZERO_SHOT and (k not in (None, _USUAL_K[vote]) or evidence):
+        if vote not in _DEFAULT_K:
+            raise RaykbError(f"There is no vote {vote!r}. Choose from: {', '.join(_DEFAULT_K)}.")
+        if vote == ZERO_SHOT and (k not in (None, _DEFAULT_K[vote]) or evidence):
             raise RaykbError("A zero-shot vote has no neighbors. Drop -k and --evidence.")
-        limits.check_k(k := _USUAL_K[vote] if k is None else k)
+        if k is None:
+            k = _DEFAULT_K[vote]
+        limits.check_k(k)
         if evidence is None:
-            evidence = k if vote == MAJORITY else _USUAL_EVIDENCE
+            evidence = k if vote == MAJORITY else _DEFAULT_EVIDENCE
         elif evidence < 0:
             raise RaykbError(f"--evidence must be 0 or more, not {evidence}.")
-        # No sample is behind a zero-shot answer. Its one neighbor only tells of near-duplicates.
-        return cls(vote, 1, 0) if vote == ZERO_SHOT else cls(vote, k, min(evidence, k))
+        if vote == ZERO_SHOT:
+            # No sample is behind its answer. The one neighbor only shows near-duplicates.
+            return cls(vote, k=1, evidence=0)
+        return cls(vote, k, evidence=min(evidence, k))

@@ -12,7 +12,7 @@ class Kernel(NamedTuple):
     """How alike two mapped vectors are: a wide Gaussian, plus a narrow one."""
 
     narrow: float  # The height of the narrow one, which only near-copies share.
-    ridge: float  # What each sample shares with no other, not even a query that equals it.
+    ridge: float  # Added to the diagonal. The larger it is, the more even the weights.
 
     def __call__(self, cosines: np.ndarray) -> np.ndarray:
         gaps = cosines - 1
@@ -20,13 +20,13 @@ class Kernel(NamedTuple):
 
 
 # A sample's label holds for that image and its near-copies, whatever its neighbors say.
-TRUSTING = Kernel(narrow=0.3, ridge=0.001)
+CLASSIFY_KERNEL = Kernel(narrow=0.3, ridge=0.001)
 # In an audit any label may be wrong, so the weights are spread more evenly.
-DOUBTING = Kernel(narrow=0.0, ridge=1.0)
+AUDIT_KERNEL = Kernel(narrow=0.0, ridge=1.0)
 
 
 def weights(query: np.ndarray, neighbors: np.ndarray, kernel: Kernel) -> np.ndarray:
-    """For a mapped query [dimension] and its mapped neighbors [k, dimension].
+    """Weights [k] for a mapped query [dimension] and its mapped neighbors [k, dimension].
 
     Near-copies share one weight between them, and a weight may be negative.
     """

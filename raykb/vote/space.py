@@ -7,20 +7,20 @@ import numpy as np
 from raykb.search.moments import STEPS, Moments
 
 # Chosen on images held out of CIFAR-100's training set. docs/accuracy.md has the method.
-_SHRINKAGE = 0.05  # Of the scatter's mean eigenvalue.
+_SHRINKAGE = 0.05  # The share of the scatter's mean eigenvalue that is added to each one.
 _PRIOR_SAMPLES = 100  # As if so many samples had varied equally in every direction.
-_EMPHASIS = 5.0  # On the directions in which classes differ.
-_MOST_FAVOUR = 14.0  # The largest ratio of two classes' factors.
+_EMPHASIS = 5.0  # How much the directions in which classes differ are stretched.
+_LARGEST_FACTOR_RATIO = 14.0  # Between the factors of any two classes.
 
 
 @dataclass(frozen=True)
 class Space:
     mean: np.ndarray  # [dimension]
-    within: np.ndarray  # [dimension, dimension]: whitens the scatter within classes,
-    overall: np.ndarray  # and that of the whole bank.
+    within: np.ndarray  # [dimension, dimension]: whitens the scatter within classes.
+    overall: np.ndarray  # [dimension, dimension]: whitens the scatter of the whole bank.
     mapping: np.ndarray  # `within`, stretched where classes differ.
     centers: np.ndarray  # [classes, dimension]: the classes' means, whitened by `within`.
-    factors: dict[str, float]  # For each class's weights, so that a large one drowns no rare one.
+    factors: dict[str, float]  # Multiply each class's weights, so a large one drowns no rare one.
     spread: float  # The usual distance between two samples of one class.
 
     @classmethod
@@ -46,13 +46,13 @@ class Space:
 
         arrays = (each.astype(np.float32) for each in (mean, within, overall, mapping, centers))
         mean, within, overall, mapping, centers = arrays
-        counted = sizes.clip(min=sizes.max() / _MOST_FAVOUR**2)
+        counted = sizes.clip(min=sizes.max() / _LARGEST_FACTOR_RATIO**2)
         factors = dict(zip(labels, np.sqrt(counted.mean() / counted).tolist(), strict=True))
         spread = np.trace(scatter) / (count - len(labels)) if trust else variance
-        return cls(mean, within, overall, mapping, centers, factors, float(spread))
+        return cls(mean, within, overall, mapping, centers, factors, spread=float(spread))
 
     def map(self, vectors: np.ndarray) -> np.ndarray:
-        """To unit vectors whose angles say more about class than the encoder's do."""
+        """Maps [n, dimension] to unit vectors whose angles say more about class than before."""
         mapped = (vectors.astype(np.float32) - self.mean) @ self.mapping
         return mapped / np.linalg.norm(mapped, axis=1, keepdims=True).clip(min=1e-12)
 

@@ -14,13 +14,13 @@ from raykb.vote.options import MAJORITY, RIDGE, VoteOptions
 from raykb.vote.space import Space
 from raykb.vote.zero_shot import Classes
 
-_ROWS_AT_ONCE = 2**15  # Of neighbors' vectors.
+_ROWS_AT_ONCE = 2**15  # How many neighbors' vectors are fetched at a time.
 
 
 @dataclass(frozen=True)
 class Verdict:
-    neighbors: Neighbors  # Of this query alone.
-    weights: np.ndarray  # One for each of them.
+    neighbors: Neighbors  # This query's own: each field is [k].
+    weights: np.ndarray  # [k]
     scores: dict[str, float]  # The five best, the best first.
     closeness: np.ndarray  # See `Space.closeness`.
 
@@ -46,11 +46,11 @@ def decide(
     space: Space,
     classes: Classes | None,
 ) -> list[Verdict]:
-    """`found` has at least one neighbor for each query."""
+    """Holds the vote for queries [n, dimension]. `found` has at least one neighbor for each."""
     units = vectors.unit(queries).astype(np.float32)
     found = [each[: options.k] for each in found]
     if options.vote == RIDGE:
-        kernel = ridge.DOUBTING if options.auditing else ridge.TRUSTING
+        kernel = ridge.AUDIT_KERNEL if options.auditing else ridge.CLASSIFY_KERNEL
         step = max(1, _ROWS_AT_ONCE // options.k)
         parts = (slice(start, start + step) for start in range(0, len(found), step))
         weights = [

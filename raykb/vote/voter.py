@@ -20,20 +20,22 @@ from raykb.shards.sharded_bank import ShardedBank
 from raykb.vote import thinning
 from raykb.vote.answer import Answer, Neighbor
 from raykb.vote.calibration import LEAST_SAMPLES, Calibration
-from raykb.vote.finding_bursts import STRAYS, find_bursts
-from raykb.vote.holding_out import Copies, HoldingOut, are_surely_copies
+from raykb.vote.finding_bursts import MOST_OUTLIERS, find_bursts
+from raykb.vote.holding_out import Copies, HoldOut, are_surely_copies
 from raykb.vote.options import RIDGE, VoteOptions
 from raykb.vote.space import Space
-from raykb.vote.thinning import Nearby
+from raykb.vote.thinning import BurstNeighbors
 from raykb.vote.verdicts import Verdict, decide
 from raykb.vote.zero_shot import Classes
 
 PROBES = 2000
-_PROBES_NEIGHBORS = 400_000  # In all, so that a large k takes no more memory than the usual one.
+_PROBES_NEIGHBORS = 400_000  # Over all probes, so a large k takes no more memory than the default.
 
 
 @dataclass(frozen=True)
 class Voter:
+    """One version of a bank, with all that is worked out from it before a vote."""
+
     sharded: ShardedBank
     bursts: Bursts
     moments: Moments  # With each burst as one sample.
@@ -47,9 +49,15 @@ class Voter:
         return cls._with_bursts(sharded, find_bursts(sharded), options)
 
     def for_audit(self) -> "Voter":
-        """Where a burst is nearly all of its class, only its frames can speak for one another."""
+        """The voter that judges the bank's own labels.
+
+        It treats a burst that is nearly all of its class as separate samples, because only they
+        can vote for one another.
+        """
         options, sizes = dataclasses.replace(VoteOptions.of(), auditing=True), self.moments.counts
-        bursts = Bursts(tuple(each for each in self.bursts.each if sizes[each.label] > 1 + STRAYS))
+        bursts = Bursts(
+            tuple(each for each in self.bursts.each if sizes[each.label] > 1 + MOST_OUTLIERS)
+        )
         if bursts == self.bursts:
             return Voter(self.sharded, bursts, self.moments, self.space, options)
         return self._with_bursts(self.sharded, bursts, options)
@@ -60,11 +68,13 @@ class Voter:
         return cls(sharded, bursts, moments, Space.of(moments), options)
 
     def verdicts(self, queries: np.ndarray, found: Neighbors | None = None) -> list[Verdict]:
-        """`found` may bring the result of a search for at least k."""
+        """Votes on queries [n, dimension]. Pass `found` if they were searched for k or more."""
         voting = [each.neighbors for each in self._nearby(queries, self.options.k, found)]
         return decide(queries, voting, self.options, self.sharded, self.space, self.classes)
 
-    def _nearby(self, queries: np.ndarray, k: int, found: Neighbors | None = None) -> list[Nearby]:
+    def _nearby(
+        self, queries: np.ndarray, k: int, found: Neighbors | None = None
+    ) -> list[BurstNeighbors]:
         found = self.sharded.search(queries, k) if found is None else found[:, :k]
         all_can_vote = found.rows.shape[1] < self.options.k
         if self.options.vote == RIDGE and not all_can_vote:
@@ -79,25 +89,28 @@ class Voter:
         metas: Sequence[str] = (),
         group_by: str | None = None,
     ) -> dict[int, tuple[Verdict, Copies]]:
-        """By number, each sample's verdict from the others, and its copies."""
-        holding = HoldingOut(
+        """The others' verdict on each of the bank's own samples, and its copies, by its place.
+
+        A sample is missing if no other is left to vote on it.
+        """
+        hold_out = HoldOut(
             self.sharded,
             self.bursts,
             self.moments,
             self.space.spread,
             search=self._nearby,
             group_by=group_by,
-            spares_classes=self.options.auditing,
+            keeps_whole_classes=self.options.auditing,
         )
         decided: dict[int, tuple[Verdict, Copies]] = {}
-        for fold in holding.folds(ids, queries, self.options.k, metas):
+        for fold in hold_out.folds(ids, queries, self.options.k, metas):
             own = queries[fold.numbers]
             verdicts = decide(own, fold.found, self.options, self.sharded, fold.space, self.classes)
             decided.update(zip(fold.numbers, zip(verdicts, fold.copies, strict=True), strict=True))
         return decided
 
     def has_kin(self, label: str, copies: Copies) -> bool:
-        """Whether a sample's class has another picture than it and its copies."""
+        """Whether a sample's class has any picture besides that sample and its copies."""
         return self.moments.counts[label] > max(1, copies.counts[label])
 
     def calibrated(self) -> "Voter":
@@ -123,11 +136,13 @@ class Voter:
         ids, labels, _, _, vectors = zip(*probes, strict=True)
         decided = self.verdicts_on_samples(ids, np.stack(vectors))
         # A class's only picture says nothing of how a second one would fare.
-        telling = [n for n in sorted(decided) if self.has_kin(labels[n], decided[n][1])]
-        return Calibration.fit([decided[n][0] for n in telling], [labels[n] for n in telling])
+        informative = [n for n in sorted(decided) if self.has_kin(labels[n], decided[n][1])]
+        return Calibration.fit(
+            [decided[n][0] for n in informative], [labels[n] for n in informative]
+        )
 
     def _digest(self) -> str:
-        """Of all that a calibration depends on."""
+        """A hash of all that a calibration depends on."""
         texts = self.classes.vectors.round(3).tobytes() if self.classes else b""
         parts = (
             self.moments.digest(),
@@ -135,28 +150,30 @@ class Voter:
             self.options.vote,
             self.options.k,
             texts,
-            _recipe(),
+            _code_digest(),
             self.sharded.params,
         )
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def answers(self, queries: Sequence[Location], verdicts: Sequence[Verdict]) -> list[Answer]:
-        judged = self._judge(verdicts)
+        confidences = self._confidences(verdicts)
         return [
             Answer(
-                query.uri,
-                json.loads(query.meta),
-                verdict.label,
-                confidence,
-                unknown,
-                self.sharded.scope.version,
-                self._evidence(verdict),
-                verdict.scores,
+                uri=query.uri,
+                meta=json.loads(query.meta),
+                label=verdict.label,
+                confidence=confidence,
+                unknown=unknown,
+                version=self.sharded.scope.version,
+                neighbors=self._evidence(verdict),
+                scores=verdict.scores,
             )
-            for query, verdict, (confidence, unknown) in zip(queries, verdicts, judged, strict=True)
+            for query, verdict, (confidence, unknown) in zip(
+                queries, verdicts, confidences, strict=True
+            )
         ]
 
-    def _judge(self, verdicts: Sequence[Verdict]) -> list[tuple[float | None, bool]]:
+    def _confidences(self, verdicts: Sequence[Verdict]) -> list[tuple[float | None, bool]]:
         """Each one's confidence, and whether it is unknown."""
         if not (self.calibration and verdicts):
             return [(None, False)] * len(verdicts)
@@ -171,11 +188,12 @@ class Voter:
         return list(zip(np.minimum(right, known).tolist(), unknown, strict=True))
 
     def weightiest(self, verdict: Verdict) -> np.ndarray:
-        """The numbers of the neighbors that an answer lists, nearest first."""
+        """The places of the heaviest neighbors, which an answer lists, nearest first."""
         return np.sort(np.argsort(-verdict.weights, kind="stable")[: self.options.evidence])
 
     def _evidence(self, verdict: Verdict) -> list[Neighbor]:
-        found = verdict.neighbors[numbers := self.weightiest(verdict)]
+        numbers = self.weightiest(verdict)
+        found = verdict.neighbors[numbers]
         distances, weights = found.distances.tolist(), verdict.weights[numbers].tolist()
         metas = map(json.loads, found.metas)
         return list(
@@ -184,7 +202,7 @@ class Voter:
 
 
 @functools.cache
-def _recipe() -> str:
+def _code_digest() -> str:
     """Changes with the code of the vote, so that no release reads another's calibrations."""
     sources = sorted(Path(__file__).parent.glob("*.py"))
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()

@@ -17,6 +17,8 @@ PROMPT = "a photo of a {}."
 
 @dataclass(frozen=True)
 class Classes:
+    """The labels that a zero-shot vote chooses among, and the text vector of each."""
+
     labels: list[str]
     vectors: np.ndarray  # float32 [classes, dimension]
 
@@ -41,6 +43,7 @@ class Wording:
     def classes(
         self, labels: Collection[str], encode: Callable[[Sequence[str]], np.ndarray]
     ) -> Classes:
+        """Each class's vector is the mean over all prompts, with its name filled in."""
         names = self._names(labels)
         texts = [prompt.replace("{}", name) for name in names.values() for prompt in self.prompts]
         means = encode(texts).reshape(len(names), len(self.prompts), -1).mean(axis=1)

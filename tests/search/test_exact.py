@@ -56,7 +56,7 @@ def test_a_distance_has_the_same_bits_in_any_batch_and_split():
 @pytest.fixture(params=["library", "kernels"])
 def either_way(request, monkeypatch):
     if request.param == "kernels":
-        monkeypatch.setattr(blocks, "_WORTH_COMPILING", 0)
+        monkeypatch.setattr(blocks, "_LEAST_NUMBERS_TO_COMPILE", 0)
 
 
 @pytest.mark.parametrize("queries", [1, 7, 40])
@@ -81,7 +81,7 @@ def test_every_pass_finds_the_true_neighbors_among_holes(either_way, queries, sh
         assert (rows == distances.round(9).argsort(kind="stable")[:, :30]).all()
 
 
-@pytest.mark.parametrize("kind", [passes.Float, passes.Streaming, passes.Integer])
+@pytest.mark.parametrize("kind", [passes.FloatPass, passes.StreamingPass, passes.IntegerPass])
 def test_a_pass_never_bounds_a_cosine_from_below(kind):
     # Equal numbers all round the same way, which is the worst case.
     drawn = np.vstack([random_vectors(200, 512), np.ones((1, 512)), -np.eye(512)[:3], np.tri(512)])
@@ -93,7 +93,7 @@ def test_a_pass_never_bounds_a_cosine_from_below(kind):
 
 
 def test_the_gpus_way_of_choosing_also_holds_on_a_cpu(monkeypatch):
-    monkeypatch.setattr(gpu, "_room", lambda _: 0)
+    monkeypatch.setattr(gpu, "_bytes_for_scores", lambda _: 0)
     vectors, queries = for_storage(random_vectors(3001, 32)), unit(random_vectors(11, 32, seed=1))
     live = np.arange(3001) % 3 > 0
     parts = (slice(0, 1001), slice(1001, None))

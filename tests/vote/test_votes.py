@@ -23,7 +23,7 @@ def test_ridge_weights_are_those_of_kernel_ridge_regression():
     # On unit vectors exp((a·b − 1) / w) is the Gaussian kernel of length √w.
     kernel = RBF(length_scale=1) + 0.3 * RBF(length_scale=0.1**0.5)
     model = KernelRidge(alpha=0.001, kernel=kernel).fit(neighbors, np.eye(30))
-    assert ridge.weights(query, neighbors, ridge.TRUSTING) == pytest.approx(
+    assert ridge.weights(query, neighbors, ridge.CLASSIFY_KERNEL) == pytest.approx(
         model.predict([query])[0], abs=1e-9
     )
 
@@ -60,7 +60,7 @@ def test_a_mistake_added_under_its_true_label_is_mended(tmp_path):
 
 def test_the_most_neighbors_may_all_be_identical():
     neighbors = np.repeat(unit(random_vectors(1, 512)), 1000, axis=0).astype(np.float32)
-    assert ridge.weights(neighbors[0], neighbors, ridge.TRUSTING).sum() == pytest.approx(
+    assert ridge.weights(neighbors[0], neighbors, ridge.CLASSIFY_KERNEL).sum() == pytest.approx(
         1, abs=0.01
     )
 
