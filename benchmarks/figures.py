@@ -5,10 +5,10 @@ import tempfile
 from pathlib import Path
 
 from raykb.analysis import curves, plots
-from raykb.analysis.scratch_banks import ScratchBanks, queries_of, sharded_bank_of
 from raykb.pipelines.answering import Classifier
 from raykb.vote.options import VoteOptions
 from raykb.vote.voter import Voter
+from raykb.workflows.scratch_banks import ScratchBanks, queries_of, sharded_bank_of
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

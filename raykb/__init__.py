@@ -7,10 +7,10 @@ from raykb.errors import RaykbError
 from raykb.vote.answer import Answer, Failure, Neighbor
 
 if TYPE_CHECKING:
-    from raykb.analysis.continual import continual
-    from raykb.analysis.demo import demo
     from raykb.api import Bank
     from raykb.patches.api import PatchModel
+    from raykb.workflows.continual import continual
+    from raykb.workflows.demo import demo
 
 __all__ = ["Answer", "Bank", "Failure", "Neighbor", "PatchModel", "RaykbError", "continual", "demo"]
 
@@ -18,8 +18,8 @@ __all__ = ["Answer", "Bank", "Failure", "Neighbor", "PatchModel", "RaykbError", 
 _LAZY = {
     "Bank": "raykb.api",
     "PatchModel": "raykb.patches.api",
-    "continual": "raykb.analysis.continual",
-    "demo": "raykb.analysis.demo",
+    "continual": "raykb.workflows.continual",
+    "demo": "raykb.workflows.demo",
 }
 
 

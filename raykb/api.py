@@ -29,6 +29,7 @@ from raykb.execution.engines import Engines
 from raykb.ingest.result import AddResult
 from raykb.io import answer_files, storage
 from raykb.io.images import Fit
+from raykb.io.storage import PathLike
 from raykb.pipelines import index
 from raykb.pipelines.add import AddOptions, add
 from raykb.pipelines.chunks import COMMIT_SECONDS
@@ -42,7 +43,6 @@ from raykb.vote.options import VoteOptions
 from raykb.vote.voter import Voter
 from raykb.vote.zero_shot import Wording
 
-PathLike = str | os.PathLike[str]
 Names = PathLike | Iterable[PathLike]  # Ids and uris.
 AnyQueries = Query | Iterable[Query] | np.ndarray
 

@@ -28,4 +28,4 @@ def test_every_module_imports():
         "        print(importlib.import_module(module.name).__name__)"
     )
     assert done.returncode == 0, done.stderr
-    assert "raykb.analysis.demo" in done.stdout.split()
+    assert "raykb.workflows.demo" in done.stdout.split()

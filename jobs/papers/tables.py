@@ -12,8 +12,6 @@ from typing import NamedTuple
 import pyarrow.parquet as pq
 
 from papers import layouts, mirror_images, published
-from raykb.analysis import continual
-from raykb.analysis.scratch_banks import ScratchBanks, accuracy, queries_of, sharded_bank_of
 from raykb.api import Bank
 from raykb.bank.snapshot import Snapshot
 from raykb.encoders import text
@@ -23,6 +21,8 @@ from raykb.progress import Progress
 from raykb.records import OR, Record
 from raykb.vote.options import MAJORITY, ZERO_SHOT, VoteOptions
 from raykb.vote.zero_shot import Wording
+from raykb.workflows import continual
+from raykb.workflows.scratch_banks import ScratchBanks, accuracy, queries_of, sharded_bank_of
 
 _PAPERS_VOTE = ClassifyOptions(VoteOptions.of(MAJORITY, 10))
 

@@ -1,1 +1,1 @@
-"""Judging a bank from its answers: evaluation, audits, reports, the demo and `continual`."""
+"""Judging a bank from its answers: evaluation, audits and reports."""

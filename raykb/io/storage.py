@@ -21,6 +21,7 @@ from raykb.errors import NO_ROOM, RaykbError, StorageError, no_room
 from raykb.io import s3, s3_raw
 
 T = TypeVar("T")
+PathLike = str | os.PathLike[str]  # A local path or an s3:// address, as a user gives it.
 
 RETRY_SECONDS = 60.0
 # An S3 error with any of these in its message would only come again if it were retried.
@@ -63,7 +64,7 @@ def suffix(address: str) -> str:
     return os.path.splitext(address)[1].lower()
 
 
-def resolve(given: str | os.PathLike[str], folder: str = "") -> str:
+def resolve(given: PathLike, folder: str = "") -> str:
     """Turns a path or s3:// link into its canonical address. Relative paths start at `folder`."""
     address = os.fspath(given).removeprefix("file://")
     if not address:
@@ -86,12 +87,12 @@ def resolve(given: str | os.PathLike[str], folder: str = "") -> str:
     return os.path.abspath(os.path.join(folder, os.path.expanduser(address)))
 
 
-def resolve_optional(given: str | os.PathLike[str] | None) -> str | None:
+def resolve_optional(given: PathLike | None) -> str | None:
     """As `resolve`, for an option that may have been left out. An empty one is still a mistake."""
     return None if given is None else resolve(given)
 
 
-def local_folder(given: str | os.PathLike[str], option: str) -> Path:
+def local_folder(given: PathLike, option: str) -> Path:
     """Resolves the value of an option that can't take an S3 address."""
     address = resolve(given)
     if is_s3(address):

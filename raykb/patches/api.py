@@ -10,14 +10,14 @@ from typing import Any
 
 from PIL import Image
 
-from raykb.analysis import heat_map, output_kinds, overwriting
+from raykb.analysis import output_kinds, overwriting
 from raykb.analysis.evaluation import EvalResult, Scoring
-from raykb.api import PathLike
 from raykb.errors import NotFoundError, RaykbError, UnusableError
 from raykb.execution.engines import Engines
 from raykb.io import answer_files, storage
 from raykb.io.images import decode
-from raykb.patches import pipeline
+from raykb.io.storage import PathLike
+from raykb.patches import heat_map, pipeline
 from raykb.patches.model import Explanation, Model
 from raykb.patches.recipe import Recipe
 from raykb.pipelines.classify import Queries, Query, as_list

@@ -10,15 +10,15 @@ from typing import Any
 from raykb import limits, sources
 from raykb.analysis import output_kinds, overwriting, plots
 from raykb.analysis import report as reports
-from raykb.analysis.scratch_banks import ScratchBanks, accuracy, queries_of, sharded_bank_of
-from raykb.api import PathLike
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError
 from raykb.io import storage
+from raykb.io.storage import PathLike
 from raykb.pipelines.classify import ClassifyOptions
 from raykb.progress import Progress, silent
 from raykb.results import Result
 from raykb.vote.options import VoteOptions
+from raykb.workflows.scratch_banks import ScratchBanks, accuracy, queries_of, sharded_bank_of
 
 
 @dataclass(frozen=True)

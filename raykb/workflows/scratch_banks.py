@@ -8,12 +8,13 @@ from statistics import fmean
 
 from raykb import vectors
 from raykb.analysis.curves import right_answers
-from raykb.api import Bank, PathLike
+from raykb.api import Bank
 from raykb.bank import schema
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError
 from raykb.execution.local import LocalEngine
 from raykb.io import storage
+from raykb.io.storage import PathLike
 from raykb.pipelines.answering import Classifier
 from raykb.pipelines.classify import ClassifyOptions
 from raykb.progress import Progress, silent

@@ -12,10 +12,11 @@ from PIL import Image
 
 from raykb import sources
 from raykb.analysis import output_kinds, overwriting
-from raykb.api import Bank, PathLike
+from raykb.api import Bank
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError
 from raykb.io import storage
+from raykb.io.storage import PathLike
 from raykb.progress import Progress, silent
 from raykb.records import Record
 from raykb.sources.walking import walk

@@ -1,0 +1,1 @@
+"""Whole experiments that make their own banks through `Bank`: the demo and `continual`."""
