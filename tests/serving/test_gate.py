@@ -85,6 +85,27 @@ def test_a_body_of_unstated_length_is_cut_off_at_the_limit():
 
 
 @pytest.mark.parametrize(
+    ("method", "path", "kind", "megabytes"),
+    [
+        ("POST", "/classify", "multipart/form-data", 200),
+        ("POST", "/samples", "multipart/form-data", 200),
+        ("POST", "/classify", "application/json", 32),
+        ("POST", "/search", "multipart/form-data", 32),
+        ("POST", "/review", "application/json", 1),
+        ("PATCH", "/samples", "multipart/form-data", 1),
+    ],
+)
+def test_each_route_has_its_own_limit_before_the_body_is_read(method, path, kind, megabytes):
+    def send(stated_bytes):
+        headers = {"Content-Type": kind, "Content-Length": str(stated_bytes)}
+        return asyncio.run(client_of(gate_before(echo)).request(method, path, headers=headers))
+
+    assert send(megabytes * 10**6).status_code == 200
+    refused = send(megabytes * 10**6 + 1)
+    assert (refused.status_code, f"limit of {megabytes} MB" in refused.text) == (413, True)
+
+
+@pytest.mark.parametrize(
     ("settings", "sent"),
     [
         ({"ARRIVING_BODIES": 3}, "0123456789"),

@@ -55,6 +55,8 @@ def test_every_route_refuses_a_parameter_that_it_does_not_know(client, served):
         ("POST", "/v1/samples", upload(meta=["{}", "{}"]), "one for each"),
         ("PATCH", SAMPLE, {"json": {"label": "x", "dry_run": True}}, "no JSON key 'dry_run'"),
         ("PATCH", SAMPLE, as_json('{"label": "x", "label": "y"}'), "'label' is given twice"),
+        ("PATCH", SAMPLE, {"content": '{"label": "x"}'}, "Content-Type: application/json"),
+        ("POST", "/v1/classify", {"content": RED}, "images in a form: curl -F image="),
         ("DELETE", SAMPLE, {"json": {"dry_run": True}}, "takes no body"),
         ("POST", "/v1/history/1/restore", {"json": {"id": [ids.of(RED)]}}, "no JSON key 'id'"),
         ("POST", "/v1/review", {"json": {"decisions": [DECISION | {"to": "x"}]}}, "key 'to'"),

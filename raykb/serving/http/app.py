@@ -85,6 +85,8 @@ async def _refuse(_: Request, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
         return refusal(error.status_code, error.detail)
     if isinstance(error, RequestValidationError):
+        if isinstance(error.body, bytes):  # FastAPI parses only what is declared to be JSON.
+            return refusal(400, "Send the body with the header: Content-Type: application/json")
         return refusal(400, bodies.explain(error.errors()))
     if isinstance(error, UnavailableError | StorageError):
         return refusal(503, str(error))

@@ -13,8 +13,7 @@ from raykb import limits, vectors
 from raykb.errors import RaykbError
 from raykb.records import Location, Record, meta_text
 from raykb.serving.http.gate import is_form
-from raykb.serving.http.receiver import check_size
-from raykb.serving.http.strict import StrictModel, check_known, parse_json
+from raykb.serving.http.strict import InvalidJsonError, StrictModel, check_known, parse_json
 from raykb.sources import memory
 
 T = TypeVar("T")
@@ -34,10 +33,10 @@ class VectorsBody(StrictModel):
     exact: bool | None = Field(None, description="Ignore the bank's index.")
 
 
-class VectorQueries(NamedTuple):
+class Queries(NamedTuple):
     records: list[Record]
-    k: int | None
-    exact: bool | None
+    k: int | None = None
+    exact: bool | None = None
 
 
 class Match(BaseModel):
@@ -99,15 +98,27 @@ def agreed(name: str, in_url: T | None, in_body: T | None) -> T | None:
     return in_body if in_url is None else in_url
 
 
-async def vector_queries(request: Request, dimension: int) -> VectorQueries:
+async def image_or_vector_queries(request: Request, dimension: int) -> Queries:
+    if is_form(request.headers):
+        async with _form(request) as form:
+            check_known("form part", form, _QUERY_PARTS)
+            return Queries(await _images(form))
+    try:
+        return await vector_queries(request, dimension)
+    except InvalidJsonError as error:
+        raise RaykbError(
+            f"{error}. Send JSON with vectors, or images in a form: curl -F image=@photo.jpg"
+        ) from None
+
+
+async def vector_queries(request: Request, dimension: int) -> Queries:
     text = await request.body()
     if len(text) <= _SMALL_JSON_BYTES:
         return _vector_queries(text, dimension)
-    check_size(len(text), limits.QUERY_JSON_BYTES)
     return await asyncio.wrap_future(_PARSER.submit(_vector_queries, text, dimension))
 
 
-def _vector_queries(text: bytes, dimension: int) -> VectorQueries:
+def _vector_queries(text: bytes, dimension: int) -> Queries:
     try:
         body = VectorsBody.model_validate(parse_json(text))
     except ValidationError as error:
@@ -117,13 +128,7 @@ def _vector_queries(text: bytes, dimension: int) -> VectorQueries:
             413, f"The request is over the limit of {limits.REQUEST_VECTORS:,} vectors. Split it."
         )
     records = memory.vector_records(vectors.as_queries(body.vectors, dimension))
-    return VectorQueries(records, k=body.k, exact=body.exact)
-
-
-async def image_records(request: Request) -> list[Record]:
-    async with _form(request) as form:
-        check_known("form part", form, _QUERY_PARTS)
-        return await _images(form)
+    return Queries(records, k=body.k, exact=body.exact)
 
 
 async def labelled_images(request: Request) -> tuple[list[Record], str]:

@@ -19,6 +19,7 @@ from raykb.serving.metrics import Metrics
 from raykb.serving.settings import Tokens
 
 _QUERY_PATHS = ("/v1/classify", "/v1/search")
+_IMAGE_PATHS = ("/v1/classify", "/v1/samples")
 MAY_EDIT = "raykb.may_edit"  # A key in the ASGI scope: whether the request's token may edit.
 _HEADERS_BY_STATUS = {
     401: {"WWW-Authenticate": "Bearer"},
@@ -75,7 +76,7 @@ class Gate:
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
         self._check_token(scope, headers)
-        most_bytes = limits.FORM_BYTES if is_form(headers) else limits.QUERY_JSON_BYTES
+        most_bytes = _most_body_bytes(scope, headers)
         stated_bytes = int(headers.get("content-length", 0))
         check_size(stated_bytes, most_bytes)
         self._requests.check()
@@ -108,6 +109,17 @@ class Gate:
         scope[MAY_EDIT] = self._tokens.may_edit(token.strip())
         if is_edit(scope) and not scope[MAY_EDIT]:
             raise HTTPException(403, "This token may query and view, but not edit.")
+
+
+def _most_body_bytes(scope: Scope, headers: Headers) -> int:
+    path = get_route_path(scope)
+    takes_images = scope["method"] == "POST" and path in _IMAGE_PATHS
+    if takes_images and is_form(headers):
+        return limits.FORM_BYTES
+    # An image that was sent without a form gets through too, so that its route can say so.
+    if takes_images or path in _QUERY_PATHS:
+        return limits.QUERY_JSON_BYTES
+    return limits.EDIT_JSON_BYTES
 
 
 def _is_get_with_body(scope: Scope) -> bool:

@@ -12,10 +12,13 @@ from pydantic import BaseModel, ConfigDict, model_validator
 from raykb import limits
 from raykb.errors import RaykbError
 from raykb.serving.http.gate import is_edit
-from raykb.serving.http.receiver import check_size
 from raykb.serving.load import time_limit
 
 _GETS_AT_ONCE = 3  # For each GET route, so that together they leave threads for the queries.
+
+
+class InvalidJsonError(RaykbError):
+    pass
 
 
 def check_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:
@@ -50,7 +53,7 @@ def parse_json(text: bytes) -> Any:
             parse_int=lambda digits: int(digits),
         )
     except (ValueError, RecursionError) as error:
-        raise RaykbError(f"Invalid JSON: {error}") from None
+        raise InvalidJsonError(f"Invalid JSON: {error}") from None
 
 
 def _as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -97,7 +100,6 @@ class StrictRoute(APIRoute):
             return  # Such a route reads its body itself, with the functions of bodies.py.
         body = await request.body()
         if body and self.body_field:
-            check_size(len(body), limits.EDIT_JSON_BYTES)
             await asyncio.to_thread(parse_json, body)
         elif body not in (b"", b"{}"):
             raise RaykbError("This route takes no body. Its options go in the URL: see /docs")

@@ -13,7 +13,7 @@ from raykb.errors import RaykbError
 from raykb.serving.controller.version_watcher import VersionWatcher
 from raykb.serving.http import bodies
 from raykb.serving.http.answer_log import AnswerLog
-from raykb.serving.http.gate import MAY_EDIT, is_form
+from raykb.serving.http.gate import MAY_EDIT
 from raykb.serving.http.query_batcher import QueryBatcher, QueryRequest, Reply
 from raykb.serving.http.strict import StrictRoute
 from raykb.serving.metrics import Metrics
@@ -60,14 +60,11 @@ def build(
         exact: _Exact = None,
     ) -> Response:
         """Labels up to 256 images, or vectors, each with the samples behind its answer."""
-        if is_form(request.headers):
-            records = await bodies.image_records(request)
-        else:
-            body = await bodies.vector_queries(request, watcher.view.bank.fingerprint.dimension)
-            records = body.records
-            k, exact = bodies.agreed("k", k, body.k), bodies.agreed("exact", exact, body.exact)
+        dimension = watcher.view.bank.fingerprint.dimension
+        body = await bodies.image_or_vector_queries(request, dimension)
+        k, exact = bodies.agreed("k", k, body.k), bodies.agreed("exact", exact, body.exact)
         vote_options = VoteOptions.of(vote, k, evidence)
-        asked = QueryRequest(records, vote_options.k, vote_options, exact=bool(exact))
+        asked = QueryRequest(body.records, vote_options.k, vote_options, exact=bool(exact))
         async with batcher.reply_to(asked) as reply:
             if all(record.error for record in reply.records):
                 raise RaykbError(f"{reply.records[0].location.uri}: {reply.records[0].error}")
