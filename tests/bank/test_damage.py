@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,19 @@ def test_restoring_the_named_version_mends_the_bank(tmp_path, harm, step):
     change()
     bank.purge(yes=True)
     assert len(search(bank)) == count
+
+
+@pytest.mark.parametrize("harm", HARMS)
+def test_restoring_the_named_version_mends_the_settings(tmp_path, harm):
+    bank = vector_bank(tmp_path, random_vectors(9), ["a"] * 9)
+    bank.relabel(label="a", to="b")
+    copy = raykb.Bank(shutil.copytree(bank.address, tmp_path / "copy"))  # Nothing of it is cached.
+    [file] = files_in(copy, "_settings")
+    HARMS[harm](file)
+    message = complaint(copy.info)
+    assert message.startswith(str(file))
+    follow(message)
+    assert copy.info()["labels"] == {"a": 9}
 
 
 def test_after_a_purge_only_a_backup_or_the_sources_help(tmp_path):

@@ -40,7 +40,10 @@ def test_overlapping_adds_at_once_store_each_sample_once(bank, tmp_path):
     assert sum(len(sample.locations) for sample in stored) == 90
 
 
-def test_a_change_is_decided_again_when_another_came_first(filled):
+@pytest.mark.parametrize("after_a_rename", [False, True])  # That commit writes the schema anew.
+def test_a_change_is_decided_again_when_another_came_first(filled, after_a_rename):
+    if after_a_rename:
+        filled.relabel(label="red", to="crimson")
     snapshot = Snapshot.open(filled.address)
     id_, label = (first := samples(filled)[0]).id, first.label
 
@@ -55,6 +58,24 @@ def test_a_change_is_decided_again_when_another_came_first(filled):
 
     append("-slow", meanwhile=iter(["-fast"]))
     assert samples(filled)[0].label == f"{label}-fast-slow"
+
+
+def test_a_rename_and_its_samples_are_decided_again_when_another_came_first(filled, monkeypatch):
+    commit = commits.commit
+
+    def after_others(*arguments, **options):
+        monkeypatch.undo()
+        filled.relabel(label="blue", to="navy")
+        filled.relabel(next(s.id for s in samples(filled) if s.label == "green"), to="red")
+        return commit(*arguments, **options)
+
+    monkeypatch.setattr(commits, "commit", after_others)
+    renamed = filled.relabel(label="red", to="crimson")
+    assert filled.info()["labels"] == {"crimson": 5, "green": 3, "navy": 4}
+    latest = Snapshot.open(filled.address)
+    assert latest.settings.renames == {"blue": "navy", "red": "crimson"}
+    assert latest.at(renamed.version - 1).settings.renames == {"blue": "navy"}
+    assert filled.info(at=renamed.version - 1)["labels"]["red"] == 5
 
 
 def test_small_commits_are_compacted_unasked(bank, tmp_path):

@@ -1,15 +1,16 @@
 import json
-import tarfile
 from pathlib import Path
 
 import pytest
+
+import raykb
+from tests.formats.archives import unpack
 
 
 @pytest.fixture
 def expected(tmp_path, monkeypatch):
     """Unpacks what release 0.1.0 wrote, and gives what it read back."""
-    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack("format-1", tmp_path)
     monkeypatch.chdir(tmp_path)  # The bank names its encoder by a relative path.
     return json.loads(Path("expected.json").read_text())
 
@@ -17,3 +18,18 @@ def expected(tmp_path, monkeypatch):
 @pytest.fixture
 def stored(expected, bank):
     return bank
+
+
+@pytest.fixture
+def mended_facts(expected):
+    """Unpacks a second bank in format 1, and gives its rows as they are stored.
+
+    It has stale locations, decisions on absent files, a finished reindex and an unfinished one.
+    """
+    unpack("format-1-mended", ".")
+    return json.loads(Path("mended.json").read_text())
+
+
+@pytest.fixture
+def mended(mended_facts):
+    return raykb.Bank("mended", engine="local")

@@ -48,7 +48,7 @@ class EditQueue:
         """Builds the index of rows at the start, and compacts after edits, so no edit waits."""
         await asyncio.wait([self._watcher.started])
         with contextlib.suppress(RaykbError):
-            await self._watcher.read(lambda bank: self.index.locate(bank, ()))
+            await self._watcher.read(self.index.load)
         while await self._edited.wait():
             self._edited.clear()
             with contextlib.suppress(RaykbError):  # The next edit will meet the same trouble.
