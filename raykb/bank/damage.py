@@ -42,7 +42,9 @@ def explain(bank: "Snapshot", message: str) -> None:
     if named := _CORRUPT.search(message):
         faults[named[1]] = "is damaged"
     if "deletion.rs" in message:
-        unreadable = (each for each in bank.dataset.get_fragments() if not _lists_rows(each))
+        unreadable = (
+            each for each in bank.dataset.get_fragments() if not _has_readable_deletions(each)
+        )
         faults |= {each.deletion_file(): "is damaged" for each in unreadable}
     check_files(bank, faults)
 
@@ -111,8 +113,8 @@ def _faults(
     return faults
 
 
-def _lists_rows(fragment: lance.LanceFragment) -> bool:
-    """That takes only the file of its deleted rows."""
+def _has_readable_deletions(fragment: lance.LanceFragment) -> bool:
+    """True if its file of deleted rows can be read. Listing the rows needs no other file."""
     try:
         fragment.to_table(columns=[], with_row_address=True)
     except (OSError, ValueError):

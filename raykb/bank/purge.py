@@ -1,8 +1,9 @@
 """Erasing removed samples and old versions for good, while others read and write.
 
 The files of a killed writer look like those of a live one. So a purge lists the files first, and
-then commits a version: any writer that wrote a listed file loses its race against that commit, sees
-the purge mark, and writes again. Whatever was listed and is in no remaining version can then go.
+then commits an empty version, the fence. Any writer that wrote a listed file loses its race against
+the fence, sees that the purge mark has changed, and writes the file again. Whatever was listed and
+is in no remaining version can then be deleted.
 """
 
 import bisect
@@ -32,14 +33,15 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 @dataclass(frozen=True)
 class PurgeResult(Result):
     version: int
-    erased: int  # Removed samples.
+    erased: int  # How many removed samples.
     versions_dropped: int
     versions_kept: int  # Earlier ones, which may still hold removed samples.
     tags_dropped: list[str]
 
 
 def _duration(text: str) -> datetime.timedelta:
-    if not (found := re.fullmatch(r"([0-9]{1,4}) ?([smhdw])", text.strip().lower())):
+    found = re.fullmatch(r"([0-9]{1,4}) ?([smhdw])", text.strip().lower())
+    if not found:
         raise RaykbError(f"--keep takes a time such as 30d, 12h or 2w, not {text!r}.")
     return datetime.timedelta(**{_UNITS[found[2]]: int(found[1])})
 
@@ -49,18 +51,18 @@ def purge(
 ) -> PurgeResult:
     keep = None if spare is None else _duration(spare)
     numbers, tags = versions.numbers(bank), versions.tags(bank)
-    # A tag on the current samples is as good on the purged version, so a server on it goes on.
+    # A tag on the current samples moves to the purged version, so a server on that tag goes on.
     current = versions.same_samples(bank)
     moving = [name for name, number in tags.items() if number in current and keep is None]
     dropping = [name for name in tags if name not in moving and keep is None]
-    recent = _recent(bank, numbers, keep)
+    recent = _recent_versions(bank, numbers, keep)
     kept = {*recent, *tags.values()} if keep is not None else set()
     unerased = traces.unerased(bank)
     result = PurgeResult(bank.version, len(unerased), len(numbers) - len(kept), len(kept), dropping)
     if dry_run:
         return result
     if not yes:
-        named = f" with the tags {', '.join(dropping)}" * bool(dropping)
+        named = f" with the tags {', '.join(dropping)}" if dropping else ""
         raise RaykbError(
             f"This would erase {result.erased:,} removed samples and {result.versions_dropped:,} "
             f"old versions{named}, for good. To go ahead, repeat with --yes."
@@ -69,22 +71,25 @@ def purge(
     progress("Erasing")
     traces.erase(migrated(bank))
     bank = _without_dead_rows(bank.latest(), progress)
-    for staged in _stagings(bank):
-        staged = _without_dead_rows(_without_strangers(staged, bank), progress)
-        _sweep(*_fence(staged, bank.address), before=None)
-    fence, files = _fence(bank, bank.address)
-    # Unless another writer came between: its work was never meant to go live under the tag.
+    for staged in _unfinished_reindexes(bank):
+        staged = _without_dead_rows(_without_departed_samples(staged, bank), progress)
+        staged_fence, staged_files = _commit_fence(staged, bank.address)
+        _delete_unused(staged_fence, staged_files, before=None)
+    fence, files = _commit_fence(bank, bank.address)
+    # If another writer came between, the tags are dropped: they were not given to its work.
     if set(current).isdisjoint(versions.same_samples(fence.at(fence.version - 1))):
         moving, dropping = [], dropping + moving
     for name in moving:
         versions.tag(fence, name)
     for name in dropping:
         versions.untag(fence, name)
-    _sweep(fence, files, before=min(recent, default=None))
+    _delete_unused(fence, files, before=min(recent, default=None))
     return replace(result, version=fence.version, tags_dropped=dropping)
 
 
-def _recent(bank: Snapshot, numbers: list[int], keep: datetime.timedelta | None) -> list[int]:
+def _recent_versions(
+    bank: Snapshot, numbers: list[int], keep: datetime.timedelta | None
+) -> list[int]:
     if keep is None:
         return []
     since = datetime.datetime.now(datetime.UTC) - keep
@@ -96,8 +101,8 @@ def _without_dead_rows(bank: Snapshot, progress: Progress) -> Snapshot:
     """Rewrites the fragments whose files hold deleted rows, or the earlier values of a column."""
     # An edit puts a column's new values in a further file, and leaves the old ones in the first.
     edited = [e for e in bank.fragments if e.deletion_file() or len(e.metadata.files) > 1]
-    stained = edited + bank.notes
-    files = {file_of(fragment, bank.dataset, "id") for fragment in stained}
+    outdated = edited + bank.notes
+    files = {file_of(fragment, bank.dataset, "id") for fragment in outdated}
     while left := [
         each for each in bank.dataset.get_fragments() if file_of(each, bank.dataset, "id") in files
     ]:
@@ -106,14 +111,15 @@ def _without_dead_rows(bank: Snapshot, progress: Progress) -> Snapshot:
     return bank
 
 
-def _stagings(bank: Snapshot) -> list[Snapshot]:
-    """The vectors of unfinished reindexes, which may be abandoned or still running."""
+def _unfinished_reindexes(bank: Snapshot) -> list[Snapshot]:
+    """The staged vectors of each reindex that was abandoned or is still running."""
     folders = filter(storage.find, {f"{bank.address}/{STAGING}", f"{bank.root}/{STAGING}"})
     entries = [entry for folder in folders for entry in storage.children(folder)]
     return [staged for entry in entries if (staged := Snapshot.find(entry.address))]
 
 
-def _without_strangers(staged: Snapshot, bank: Snapshot) -> Snapshot:
+def _without_departed_samples(staged: Snapshot, bank: Snapshot) -> Snapshot:
+    """Deletes the staged vectors of samples that the bank no longer has."""
     known, notes = RowIndex(), [note.fragment_id for note in bank.notes]
     while True:
         updated, removed = [], []
@@ -132,8 +138,8 @@ def _without_strangers(staged: Snapshot, bank: Snapshot) -> Snapshot:
         staged = staged.latest()
 
 
-def _fence(dataset: Snapshot, bank: str) -> tuple[Snapshot, list[str]]:
-    """A new version, and the files that can be in use only if it or an earlier one says so."""
+def _commit_fence(dataset: Snapshot, bank: str) -> tuple[Snapshot, list[str]]:
+    """The fence, and the files that existed before it. No later commit can newly use those."""
     folders = [f"{dataset.address}/{index.FOLDER}", *(f"{dataset.root}/{n}" for n in _FOLDERS)]
     files = [file for folder in folders for file in storage.files_under(folder)]
     # A manifest has another name until it is committed, and its description may name a class.
@@ -144,13 +150,13 @@ def _fence(dataset: Snapshot, bank: str) -> tuple[Snapshot, list[str]]:
         commits.mark_purge(address)
     while not (fence := commits.update(dataset.latest(), Command("purge"))):
         pass
-    for address in marked:  # Again, for readers who began on an old version after the first.
+    for address in marked:  # Again, for readers that opened an old version since the first mark.
         commits.mark_purge(address)
     return fence, files
 
 
-def _sweep(fence: Snapshot, files: list[str], before: int | None) -> None:
-    """Drops the untagged versions before that one, or else before the fence, and their files."""
+def _delete_unused(fence: Snapshot, files: list[str], before: int | None) -> None:
+    """Drops the untagged versions below `before` or the fence, then the unused ones of `files`."""
     first = before or fence.version
     if storage.is_s3(fence.root):
         # Lance spares all versions from this hint on, and only updates it on a disk. A bank that

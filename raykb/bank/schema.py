@@ -18,7 +18,7 @@ ORIGIN_KEY = b"raykb.origin"
 FRAGMENT_ROWS = 65_536
 VECTOR_COLUMN = "vector"
 
-# What a person may have decided about a sample. Sources can't move the label of such a sample.
+# What a person may have decided about a sample. A source can't change such a sample's label.
 RELABELLED, KEPT, UPLOADED, REMOVED = "relabelled", "kept", "uploaded", "removed"
 
 ID = pa.field("id", pa.string(), False, {"lance-schema:unenforced-primary-key": "true"})
@@ -38,6 +38,8 @@ FACTS = pa.schema(
 
 @dataclass(frozen=True, slots=True)
 class Sample:
+    """One row of FACTS."""
+
     id: str
     label: str
     locations: tuple[Location, ...]
@@ -63,6 +65,8 @@ class Sample:
 
 @dataclass(frozen=True, slots=True)
 class Content:
+    """The bulky part of a sample, which an edit of its facts does not rewrite."""
+
     vector: np.ndarray
     thumbnail: bytes | None = None
     original: bytes | None = None
@@ -76,16 +80,11 @@ def vector_field(fingerprint: Fingerprint) -> pa.Field:
 
 def create(fingerprint: Fingerprint) -> pa.Schema:
     content = [("thumbnail", pa.binary()), ("original", pa.large_binary())]
-    return described(
-        [
-            *FACTS,
-            *content,
-            vector_field(fingerprint),
-        ]
-    )
+    return described([*FACTS, *content, vector_field(fingerprint)])
 
 
 def described(fields: Sequence[pa.Field]) -> pa.Schema:
+    """A schema with the metadata of a new bank."""
     return pa.schema(fields, metadata={FORMAT_KEY: str(FORMAT), ORIGIN_KEY: uuid.uuid4().hex})
 
 

@@ -29,7 +29,7 @@ def storage_options(address: str) -> dict[str, str]:
 def with_retries(
     address: str, action: Callable[[], T], explain: Callable[[str], None] = lambda message: None
 ) -> T:
-    """As `storage.patiently`, for Lance, which raises some I/O errors as other types.
+    """As `storage.with_retries`, for Lance, which raises some I/O errors as other types.
 
     `explain` gets a message that points to a damaged file, and may raise a clearer error.
     """
@@ -67,8 +67,10 @@ def _dataset_at(address: str) -> lance.LanceDataset | None:
 
 
 class Snapshot:
+    """Reads give today's columns, whichever format the version is stored in."""
+
     def __init__(self, address: str, dataset: lance.LanceDataset, root: str) -> None:
-        """`root` holds Lance's own files. It is the address, except for a split bank."""
+        """`root` holds Lance's own files. It differs from the address only in `_find_split`."""
         stored_format = (dataset.schema.metadata or {}).get(schema.FORMAT_KEY)
         if stored_format is None:
             raise RaykbError(f"{address} is a Lance dataset, but not a bank. Choose another path.")
@@ -125,16 +127,18 @@ class Snapshot:
         return self.followed_by(self.io(lambda: self.dataset.checkout_version(version)))
 
     def followed_by(self, dataset: lance.LanceDataset) -> "Snapshot":
+        """Another version of the same bank."""
         return Snapshot(self.address, dataset, self.root)
 
     def latest(self) -> "Snapshot":
         return self.at(self.io(lambda: self.dataset.latest_version))
 
     def unshared(self) -> lance.LanceDataset:
-        """For tags and transactions, whose methods fail while another thread uses the object."""
+        """A copy for calls on tags and transactions, which fail while another thread uses it."""
         return copy.copy(self.dataset)
 
     def io(self, action: Callable[[], T]) -> T:
+        """Runs a Lance call. It retries passing trouble, and names a file that is damaged."""
         return with_retries(self.address, action, functools.partial(damage.explain, self))
 
     @functools.cached_property
@@ -234,8 +238,12 @@ def count_labels(tables: Iterable[pa.Table | pa.RecordBatch]) -> Counter[str]:
 
 def shown(table: pa.Table) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
     """The uri and meta that answers show for each sample: those of its first location."""
-    first = pc.list_element(table["locations"], 0)
-    return pc.struct_field(first, "uri"), pc.struct_field(first, "meta")
+    uris, metas = [], []
+    for lists in table["locations"].chunks:
+        firsts = lists.offsets[:-1]  # pc.list_element would copy every field, not just these two.
+        uris.append(lists.values.field("uri").take(firsts))
+        metas.append(lists.values.field("meta").take(firsts))
+    return pa.chunked_array(uris, pa.string()), pa.chunked_array(metas, pa.string())
 
 
 def file_of(fragment: lance.LanceFragment, dataset: lance.LanceDataset, column: str) -> str:

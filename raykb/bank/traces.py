@@ -1,4 +1,4 @@
-"""What the latest version's rows still say of samples and classes that are gone, for a purge."""
+"""The first step of a purge: erasing removed samples and classes from the latest version."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -46,7 +46,7 @@ def _erase_renames(writer: Writer) -> None:
         return _listed_under(latest, former_names)
 
     def with_former_names(sample: Sample) -> Sample:
-        """This sample has left such a class. Its locations get the source's own label back."""
+        """For a sample that left a class which is now empty. Its locations forget that name."""
         locations = (e._replace(label=former_names.get(e.label, e.label)) for e in sample.locations)
         return replace(sample, locations=tuple(locations))
 

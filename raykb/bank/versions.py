@@ -75,7 +75,7 @@ def command_of(bank: Snapshot) -> Command:
     return Command(written.get(commits.DESCRIPTION_KEY, ""), written.get(commits.COMMAND_KEY, ""))
 
 
-def _backwards(bank: Snapshot) -> Iterator[tuple[Snapshot, Command]]:
+def _latest_first(bank: Snapshot) -> Iterator[tuple[Snapshot, Command]]:
     def read(number: int) -> tuple[Snapshot, Command]:
         return (past := bank.at(number)), command_of(past)
 
@@ -85,35 +85,37 @@ def _backwards(bank: Snapshot) -> Iterator[tuple[Snapshot, Command]]:
             yield from pool.map(read, waiting[start : start + _READ_TOGETHER])
 
 
-def _stretches(bank: Snapshot) -> Iterator[tuple[list[Snapshot], Command]]:
+def _commits_with_tidying(bank: Snapshot) -> Iterator[tuple[list[Snapshot], Command]]:
     """Each commit that changed something, with the tidying that followed it, latest first."""
-    alike: list[Snapshot] = []
-    for past, command in _backwards(bank):
-        if alike and alike[-1].version != past.version + 1:  # A purge took those between.
-            yield alike, Command("tidy up", str(past.version))
-            alike = []
-        alike.append(past)
+    same_state: list[Snapshot] = []
+    for past, command in _latest_first(bank):
+        if same_state and same_state[-1].version != past.version + 1:  # A purge took those between.
+            yield same_state, Command("tidy up", str(past.version))
+            same_state = []
+        same_state.append(past)
         if command != commits.TIDYING:
-            yield alike, command
-            alike = []
-    if alike:
-        yield alike, Command("tidy up", "first")
+            yield same_state, command
+            same_state = []
+    if same_state:
+        yield same_state, Command("tidy up", "first")
 
 
 def same_samples(bank: Snapshot) -> list[int]:
     """This version, and the earlier ones that differ from it only by tidying."""
-    return [each.version for each in next(_stretches(bank))[0]]
+    return [each.version for each in next(_commits_with_tidying(bank))[0]]
 
 
 def history(bank: Snapshot, limit: int | None = None) -> list[HistoryEntry]:
     """Latest first. A tag in the middle of a command gets an entry too."""
     named, seen, entries = tags(bank), set(), list[HistoryEntry]()
-    for alike, command in _stretches(bank):
-        own = [name for name, number in named.items() if number in {e.version for e in alike}]
+    for same_state, command in _commits_with_tidying(bank):
+        own = [name for name, number in named.items() if number in {e.version for e in same_state}]
         if own or command.id not in seen:
-            time = time_of(alike[-1]).isoformat(timespec="seconds")
+            time = time_of(same_state[-1]).isoformat(timespec="seconds")
             entries.append(
-                HistoryEntry(alike[0].version, time, command.description, alike[0].count(), own)
+                HistoryEntry(
+                    same_state[0].version, time, command.description, same_state[0].count(), own
+                )
             )
         seen.add(command.id)
         if len(entries) == limit:
@@ -161,7 +163,8 @@ def count_differing(one: Snapshot, other: Snapshot) -> int:
 def restore(past: Snapshot) -> Snapshot:
     """A new version that equals an old one, encoder and all."""
     restored = _restore(past, Command(f"restore version {past.version}"))
-    # A purge spares the files of every version that it can see once it has dropped the old ones.
+    # If the old version is still listed now, a running purge will see the new one and spare its
+    # files. If it is not, they may be gone already.
     if past.version not in numbers(restored):
         _restore(restored.at(restored.version - 1), Command("undo a restore that a purge overtook"))
         raise StorageError(f"Version {past.version} was purged just now, so it was not restored.")

@@ -46,12 +46,12 @@ class Editor:
         def decide(ids: Collection[str], stored: Stored) -> Change:
             samples = [each for each in _present(ids, stored) if each.label != to]
             after = (replace(each, label=to, decision=schema.RELABELLED) for each in samples)
-            return _change(after, f"relabel {_counted(samples)} to {to}")
+            return _change(after, f"relabel {_described(samples)} to {to}")
 
         return self._edit_selected(selection, decide, dry_run)
 
     def _rename(self, selection: Selection, to: str, dry_run: bool) -> EditResult:
-        """No sample was judged, so their sources may still move them to other classes."""
+        """A rename is no decision on a sample, so its source may still move it to another class."""
         old = str(selection.label)
         settings = Settings()  # Of the version that the samples were selected in.
 
@@ -59,7 +59,7 @@ class Editor:
             locations = (e._replace(label=to) if e.label == old else e for e in sample.locations)
             return replace(sample, label=to, locations=tuple(locations))
 
-        def with_those_away(bank: Snapshot) -> Collection[str]:
+        def select_with_away(bank: Snapshot) -> Collection[str]:
             nonlocal settings
             settings = bank.settings
             away = bank.ids_of_notes(pc.field("is_away") & (pc.field("label") == old))
@@ -72,13 +72,13 @@ class Editor:
             change.settings = settings.with_rename(old, to)
             return change
 
-        return self._edit_selected(with_those_away, decide, dry_run)
+        return self._edit_selected(select_with_away, decide, dry_run)
 
     def remove(self, selection: Selection, dry_run: bool = False) -> EditResult:
         def decide(ids: Collection[str], stored: Stored) -> Change:
             gone = {id_ for id_, each in stored.items() if each.decision == schema.REMOVED}
             samples = _present(set(ids) - gone, stored)
-            return _change((each.removed() for each in samples), f"remove {_counted(samples)}")
+            return _change((each.removed() for each in samples), f"remove {_described(samples)}")
 
         return self._edit_selected(selection, decide, dry_run)
 
@@ -98,7 +98,7 @@ class Editor:
                 if not (known and known.has_original):
                     content = Content(record.vector, record.thumbnail, record.data)
                     change.contents[record.id] = content
-            change.description = f"upload {_number(len(change.samples))} to {label}"
+            change.description = f"upload {_count_text(len(change.samples))} to {label}"
             return change, []
 
         return self._edit([record.id for record in records], decide, fingerprint=fingerprint)
@@ -121,7 +121,7 @@ class Editor:
                 if not was.is_note and not _has_content_of(was, stored.get(id_))
             ]
             change.contents = contents_at(past, lacking)
-            change.description = f"restore {_number(len(ids))} from version {past.version}"
+            change.description = f"restore {_count_text(len(ids))} from version {past.version}"
             return change, []
 
         try:
@@ -160,7 +160,9 @@ class Editor:
     ) -> EditResult:
         def counting(stored: Stored) -> tuple[Change, EditResult]:
             change, skipped = decide(stored)
-            changed = sum(_shows(stored.get(id_), after) for id_, after in change.samples.items())
+            changed = sum(
+                _counts_as_change(stored.get(id_), after) for id_, after in change.samples.items()
+            )
             assert writer.snapshot
             version, similar = writer.decided_on, _similar_labels(writer.snapshot, change)
             return change, EditResult(version, changed, version, skipped, similar)
@@ -174,8 +176,8 @@ class Editor:
         return replace(edited, version=writer.snapshot.version)
 
 
-def _shows(before: Sample | None, after: Sample | None) -> bool:
-    """Whether a row's change counts for the user. One within the note of an absent file doesn't."""
+def _counts_as_change(before: Sample | None, after: Sample | None) -> bool:
+    """False if nothing differs, or only the note of a sample that is away."""
     rows = (row for row in (before, after) if row)
     return before != after and any(not row.is_away for row in rows)
 
@@ -209,6 +211,7 @@ def _check_known(ids: Collection[str], known: Collection[str]) -> None:
 
 
 def _present(ids: Collection[str], stored: Stored) -> list[Sample]:
+    """The samples with those ids. Raises if one is unknown, away or removed."""
     known = {id_ for id_, sample in stored.items() if not sample.is_away}
     _check_known(ids, known)
     if removed := [id_ for id_ in ids if stored[id_].is_note]:
@@ -222,11 +225,11 @@ def _has_content_of(was: Sample, now: Sample | None) -> bool:
     return bool(now and not now.is_note and now.has_original == was.has_original)
 
 
-def _number(count: int) -> str:
+def _count_text(count: int) -> str:
     return "1 sample" if count == 1 else f"{count:,} samples"
 
 
-def _counted(samples: Sequence[Sample]) -> str:
-    """For the history, which names no uri because a purge with --keep would leave it there."""
+def _described(samples: Sequence[Sample]) -> str:
+    """Words for the history. They name no uri, as a purge with --keep would leave it there."""
     labels = {sample.label for sample in samples}
-    return _number(len(samples)) + (f" of {labels.pop()}" if len(labels) == 1 else "")
+    return _count_text(len(samples)) + (f" of {labels.pop()}" if len(labels) == 1 else "")

@@ -15,10 +15,10 @@ ACCEPT, KEEP, REMOVE = ACTIONS = "accept", "keep", "remove"
 class Decision:
     id: str
     action: str
-    label: str | None  # That the person saw, if known.
+    label: str | None  # The label that the person saw, if known.
     suggested: str | None = None  # For `accept`. None if that class is gone.
     row: str = ""  # Its place in a file.
-    was_kept: bool = False  # Already when the person saw it.
+    was_kept: bool = False  # The sample had been kept before this audit.
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def apply(
         sample = stored.get(decision.id)
         if sample and _is_done(decision, sample):
             continue
-        if reason := _obstacle(decision, sample):
+        if reason := _reason_to_skip(decision, sample):
             skipped.append(Skipped(decision.id, decision.row, reason))
         elif sample and sample.id not in change.samples:
             change.samples[sample.id] = _decided(decision, sample)
@@ -53,7 +53,7 @@ def _is_done(decision: Decision, sample: Sample) -> bool:
     return sample.decision == schema.REMOVED
 
 
-def _obstacle(decision: Decision, sample: Sample | None) -> str | None:
+def _reason_to_skip(decision: Decision, sample: Sample | None) -> str | None:
     if not sample:
         return "no sample has this id"
     if sample.is_note:

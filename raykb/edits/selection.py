@@ -42,7 +42,7 @@ class Selection:
         return not self.names and not self.where
 
     def __call__(self, bank: Snapshot) -> Collection[str]:
-        """Their ids. Those that were given as ids are taken on trust."""
+        """Their ids. An id that was given is not checked here to be in the bank."""
         named = {name for name in self.names if ids.is_one(name)}
         if uris := [name for name in self.names if name not in named]:
             named |= _at_uris(bank, uris)
@@ -78,7 +78,7 @@ def _locations(table: pa.Table) -> tuple[pa.StructArray, np.ndarray]:
 
 
 def _has(table: pa.Table, column: str, value: str) -> np.ndarray:
-    """Whether some location's meta has that value, or else the sample or location itself."""
+    """For each sample, whether its meta, id, label, uri or source has that value in `column`."""
     locations, owners = _locations(table)
     metas = locations.field("meta")
     likely = metas.filter(pc.match_substring(metas, json.dumps(value, ensure_ascii=False)))
@@ -111,7 +111,7 @@ def _at_uris(bank: Snapshot, uris: list[str]) -> set[str]:
         for location, sample in zip(locations.take(numbers).to_pylist(), samples, strict=True):
             if sample["is_away"]:
                 continue
-            # What is at that uri now comes before what once was.
+            # Lower wins: the sample that is at that uri now comes before one that once was.
             age = location["is_stale"], sample["decision"] == REMOVED
             found[given[location["uri"]]][sample["id"]] = age
     if missing := set(uris) - set(found):
