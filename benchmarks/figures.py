@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from raykb.analysis import curves, plots
-from raykb.pipelines.answering import Classifier
+from raykb.pipelines.classifier import Classifier
 from raykb.vote.options import VoteOptions
 from raykb.vote.voter import Voter
 from raykb.workflows.scratch_banks import ScratchBanks, queries_of, sharded_bank_of

@@ -12,10 +12,12 @@ import numpy as np
 from raykb import limits
 from raykb import sources as source_kinds
 from raykb import vectors as vector_math
-from raykb.analysis import output_kinds, overwriting, plots, sheet
-from raykb.analysis.audit import Auditor, AuditResult, gather
-from raykb.analysis.evaluation import EvalResult, Scoring
-from raykb.analysis.report import reporting
+from raykb.analysis import output_kinds, overwriting, sheet
+from raykb.analysis.answers import each_answer
+from raykb.analysis.audit import AuditResult
+from raykb.analysis.audit_job import audit
+from raykb.analysis.eval_job import evaluate
+from raykb.analysis.evaluation import EvalResult
 from raykb.bank import versions
 from raykb.bank.export import export
 from raykb.bank.index import search_params
@@ -26,21 +28,24 @@ from raykb.edits.editor import Editor, EditResult
 from raykb.edits.selection import Selection
 from raykb.errors import RaykbError
 from raykb.execution.engines import Engines
+from raykb.execution.steps import Timings
 from raykb.ingest.result import AddResult
-from raykb.io import answer_files, storage
+from raykb.io import storage
 from raykb.io.images import Fit
 from raykb.io.storage import PathLike
 from raykb.pipelines import index
-from raykb.pipelines.add import AddOptions, add
+from raykb.pipelines.add import Add
+from raykb.pipelines.add_plan import AddOptions
+from raykb.pipelines.answer_folder import ClassifyResult, classify_to_folder
 from raykb.pipelines.chunks import COMMIT_SECONDS
-from raykb.pipelines.classify import ClassifyOptions, Queries, Query, as_list, classifying, judging
+from raykb.pipelines.classify import ClassifyOptions
+from raykb.pipelines.queries import GivenQueries, OwnSamples, Queries, Query, as_list
 from raykb.pipelines.reindex import ReindexResult, reindex
 from raykb.progress import Progress, silent
 from raykb.search.neighbors import Neighbors
 from raykb.sources import SourceOptions
 from raykb.vote.answer import Answer, Failure
 from raykb.vote.options import VoteOptions
-from raykb.vote.voter import Voter
 from raykb.vote.zero_shot import Wording
 
 Names = PathLike | Iterable[PathLike]  # Ids and uris.
@@ -71,6 +76,11 @@ class Bank:
     def __repr__(self) -> str:
         return f"Bank({self.address!r})"
 
+    @property
+    def timings(self) -> dict[str, float]:
+        """The seconds that the last job spent in each step, added up over its workers."""
+        return self._engines.local.timings.seconds()
+
     def add(
         self,
         *sources: PathLike | Iterable[PathLike],
@@ -91,7 +101,7 @@ class Bank:
     ) -> AddResult:
         """Stores the sources' labelled images, creating the bank if it is new. Safe to repeat."""
         _refuse_empty(encoder=encoder, precision=precision, fit=fit)
-        reading = SourceOptions(
+        source_options = SourceOptions(
             label=label,
             label_depth=label_depth,
             path_column=path_column,
@@ -113,7 +123,8 @@ class Bank:
         entries = source_kinds.locate(path for each in sources for path in as_list(each))
         if not entries:
             raise RaykbError("Name at least one source to add.")
-        return add(self.address, entries, reading, options, self._engines, self._progress)
+        engines = self._for_a_job()
+        return Add(self.address, entries, source_options, options, engines, self._progress).run()
 
     def classify(self, queries: AnyQueries, **options: Any) -> list[Answer | Failure]:
         """Answers in the order of the queries. Takes the options of `classify_each`."""
@@ -140,33 +151,68 @@ class Bank:
 
         Queries are paths to images or sources, image bytes, PIL images, or an array of vectors.
         """
+        bank, listed, options = self._question(
+            queries,
+            k=k,
+            vote=vote,
+            evidence=evidence,
+            class_names=class_names,
+            prompts=prompts,
+            shards=shards,
+            exact=exact,
+            at=at,
+            path_column=path_column,
+            images=images,
+        )
+        if out is not None:
+            out = overwriting.check(out, output_kinds.ANSWERS, inputs=listed.paths, bank=bank)
+        if report is not None:
+            report = overwriting.check(report, output_kinds.REPORT, inputs=listed.paths, bank=bank)
+        engines = self._for_a_job()
+        return each_answer(bank, listed, options, engines, self._progress, out=out, report=report)
+
+    def classify_to_folder(
+        self, queries: AnyQueries, folder: PathLike, **options: Any
+    ) -> ClassifyResult:
+        """Has the workers write the answers as Parquet files, so that none passes through here.
+
+        Args:
+            queries: As for `classify_each`.
+            folder: A new or empty folder, or one with earlier answers, which are then replaced.
+            options: Those of `classify_each`, but for `out` and `report`.
+        """
+        bank, listed, chosen = self._question(queries, **options)
+        address = overwriting.check_folder(folder, inputs=listed.paths)
+        return classify_to_folder(bank, listed, chosen, self._for_a_job(), self._progress, address)
+
+    def _question(
+        self,
+        queries: AnyQueries,
+        *,
+        k: int | None = None,
+        vote: str | None = None,
+        evidence: int | None = None,
+        class_names: PathLike | None = None,
+        prompts: PathLike | None = None,
+        shards: int | None = None,
+        exact: bool = False,
+        at: Version | None = None,
+        path_column: str | None = None,
+        images: PathLike | None = None,
+    ) -> tuple[Snapshot, Queries, ClassifyOptions]:
         _refuse_empty(vote=vote, class_names=class_names, prompts=prompts)
-        voting = ClassifyOptions(
+        options = ClassifyOptions(
             VoteOptions.of(vote, k, evidence),
             Wording.read(class_names, prompts),
-            shards,
+            shards=shards,
             exact=exact,
         )
         bank = self._open(at)
         given = queries if isinstance(queries, np.ndarray) else as_list(queries)
-        if out is not None:
-            out = overwriting.check(out, output_kinds.ANSWERS, inputs=given, bank=bank)
-        if report is not None:
-            report = overwriting.check(report, output_kinds.REPORT, inputs=given, bank=bank)
-        reading = SourceOptions(
+        source_options = SourceOptions(
             labelled=False, path_column=path_column, images=storage.resolve_optional(images)
         )
-        listed = Queries.of(given, reading, bank.fingerprint)
-        with contextlib.ExitStack() as stack:
-            write = stack.enter_context(answer_files.writing(out)) if out else None
-            page = stack.enter_context(reporting(report, bank)) if report else None
-            job = classifying(bank, listed, voting, bool(page), self._engines, self._progress)
-            for outcome in stack.enter_context(job)[1]:
-                if write:
-                    write(outcome.answer.to_dict())
-                if page:
-                    page.take(outcome)
-                yield outcome.answer
+        return bank, GivenQueries.of(given, source_options, bank.fingerprint), options
 
     def eval(
         self,
@@ -191,8 +237,12 @@ class Bank:
         """Scores the bank on a labelled source, or each of its samples on the others."""
         _refuse_empty(vote=vote, class_names=class_names, prompts=prompts, group_by=group_by)
         _refuse_empty(label_separator=label_separator)
-        voting = ClassifyOptions(
-            VoteOptions.of(vote, k), Wording.read(class_names, prompts), shards, group_by, exact
+        options = ClassifyOptions(
+            VoteOptions.of(vote, k),
+            Wording.read(class_names, prompts),
+            shards=shards,
+            group_by=group_by,
+            exact=exact,
         )
         bank = self._open(at)
         given = [] if source is None else as_list(source)
@@ -208,7 +258,7 @@ class Bank:
                 label_column=label_column,
                 images=images,
             )
-            queries = Queries.of_samples(bank, group_by, bool(report))
+            queries: Queries = OwnSamples.of(bank, group_by, thumbnails=bool(report))
         elif not given:
             raise RaykbError("The list of sources is empty. To score the bank's own, pass none.")
         elif group_by:
@@ -216,7 +266,7 @@ class Bank:
                 "--group-by is for leaving out the bank's own samples. Drop the source."
             )
         else:
-            reading = SourceOptions(
+            source_options = SourceOptions(
                 label=label,
                 label_depth=label_depth,
                 label_separator=label_separator,
@@ -226,24 +276,8 @@ class Bank:
                 command=f"raykb eval {self._name}",
                 several=True,
             )
-            queries = Queries.of(given, reading, bank.fingerprint)
-        with contextlib.ExitStack() as stack:
-            page = stack.enter_context(reporting(report, bank)) if report else None
-            job = classifying(bank, queries, voting, bool(page), self._engines, self._progress)
-            classifier, outcomes = stack.enter_context(job)
-            sizes, named = classifier.voter.moments.counts, classifier.voter.classes
-            scoring = Scoring(
-                sizes, named.labels if named else sizes, bank.version, bank.settings.renames
-            )
-            for outcome in outcomes:
-                scoring.take(outcome)
-                if page:
-                    page.take(outcome)
-            scores = scoring.result()
-            if page:
-                self._progress("Plotting")
-                page.show(scores, plots.of_evaluation(scoring, classifier, bank))
-        return scores
+            queries = GivenQueries.of(given, source_options, bank.fingerprint)
+        return evaluate(bank, queries, options, self._for_a_job(), self._progress, report=report)
 
     def search(
         self,
@@ -309,18 +343,14 @@ class Bank:
         if out is not None:
             out = overwriting.check(out, output_kinds.AUDIT, bank=bank)
             self._check_reviewed(out)
-        samples = Queries.of_samples(bank, None, thumbnails=False)
-        with contextlib.ExitStack() as stack:
-            if out:
-                file = stack.enter_context(storage.replacing(out))
-            job = judging(bank, samples, shards, exact, False, self._engines, self._progress)
-            sharded, run = stack.enter_context(job)
-            audited = gather(
-                run(Auditor(Voter.of(sharded, VoteOptions.of())), "Auditing"), bank, all
+        engines = self._for_a_job()
+        with storage.replacing(out) if out else contextlib.nullcontext() as file:
+            result = audit(
+                bank, engines, self._progress, everything=all, shards=shards, exact=exact
             )
-            if out:
-                sheet.write(file, audited.findings)
-        return audited
+            if file:
+                sheet.write(file, result.findings)
+        return result
 
     def _check_reviewed(self, file: str) -> None:
         """An earlier audit may hold a person's work."""
@@ -382,7 +412,7 @@ class Bank:
             _refuse_given("is for building an index, not for --drop.", recall=recall, shards=shards)
             return index.drop(self._open())
         recall = index.RECALL if recall is None else recall
-        return index.index(self._open(), recall, shards, self._engines, self._progress)
+        return index.index(self._open(), recall, shards, self._for_a_job(), self._progress)
 
     def reindex(
         self,
@@ -397,7 +427,14 @@ class Bank:
         _refuse_empty(encoder=encoder, precision=precision, fit=fit)
         bank = self._open()
         return reindex(
-            bank, encoder, precision, fit, drop_missing, commit_every, self._engines, self._progress
+            bank,
+            encoder,
+            self._for_a_job(),
+            self._progress,
+            precision=precision,
+            fit=fit,
+            drop_missing=drop_missing,
+            commit_every=commit_every,
         )
 
     def serve(
@@ -423,6 +460,10 @@ class Bank:
         settings = Settings(bank.address, shards, replicas, encoders, at, log)
         self._progress("Starting the server")
         serve(settings, host, port, self._engines.ray_address, on_ready)
+
+    def _for_a_job(self) -> Engines:
+        self._engines.local.timings = Timings()
+        return self._engines
 
     def _open(self, at: Version | None = None) -> Snapshot:
         return versions.find(Snapshot.open(self.address), at)

@@ -30,12 +30,20 @@ class UnavailableError(RaykbError):
     """The server can't answer now, but the same request may succeed later."""
 
 
+class LostWorkError(RaykbError):
+    """A node was lost with results that Ray could not make again."""
+
+
 class MissingOriginalsError(RaykbError):
     """A reindex can't switch. `missing` has the id, uri and reason of each sample in the way."""
 
     def __init__(self, message: str, missing: list[dict[str, str]]) -> None:
         super().__init__(message)
         self.missing = missing
+
+
+class OutdatedError(Exception):
+    """The bank changed in a way that makes the work in hand useless. No user sees this one."""
 
 
 def no_room(place: str, error: OSError) -> StorageError:

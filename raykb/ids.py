@@ -26,14 +26,21 @@ def pack(ids: Iterable[str]) -> np.ndarray:
 
 def pack_column(column: pa.ChunkedArray) -> np.ndarray:
     """As `pack`, without making a string of each."""
+    if not len(column):
+        return np.empty(0, PACKED)
     joined = column.cast(pa.binary(32)).combine_chunks()
     digits = joined.buffers()[1][32 * joined.offset : 32 * (joined.offset + len(joined))]
     return np.frombuffer(binascii.unhexlify(digits), PACKED)
 
 
+def starts(packed: np.ndarray) -> np.ndarray:
+    """The first 64 bits of each packed id, as numbers."""
+    return packed.view(">u8")[::2].astype(np.uint64)
+
+
 def order_of(packed: np.ndarray) -> np.ndarray:
     """As `argsort`. Numbers sort far faster than bytes, and leave the second pass nothing to do."""
-    rough = packed.view(">u8")[::2].astype(np.uint64).argsort()
+    rough = starts(packed).argsort()
     return rough[packed[rough].argsort(kind="stable")]
 
 

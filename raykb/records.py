@@ -4,7 +4,7 @@ import json
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from raykb.errors import RaykbError
 # vectors, and an image that was sent to a server.
 FILE, MEMBER, VECTOR, UPLOAD = "file", "member", "vector", "upload"
 UPLOAD_SOURCE = "upload:"  # The source of every upload, and how its uri starts.
+ROW_NUMBER = r"(?i)\.parquet#\d+$"  # Matches the uri of a Parquet row that has no path.
 # Joins the labels of a query for which several are right.
 OR = "\0"
 
@@ -52,7 +53,7 @@ class Location(NamedTuple):
     @property
     def is_row_number(self) -> bool:
         """Such a uri passes to another image whenever an earlier row is dropped."""
-        return not self.is_file and bool(re.search(r"(?i)\.parquet#\d+$", self.uri))
+        return not self.is_file and bool(re.search(ROW_NUMBER, self.uri))
 
     @property
     def labels(self) -> list[str]:
@@ -99,10 +100,6 @@ class Record:
     vector: np.ndarray | None = None
     error: str = ""
     piece_size: int = 0  # On the last record of a piece of an archive.
-
-
-# A part of a source that one worker can read. It must pickle.
-Piece = Callable[[], Iterator[Record]]
 
 
 def is_under(address: str, source: str) -> bool:

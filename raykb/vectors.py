@@ -21,9 +21,12 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 
 def for_storage(vectors: np.ndarray) -> np.ndarray:
     """Unit length in float16. Vectors that are so already keep their bits."""
-    exact = vectors.astype(np.float64)
-    lengths = np.linalg.norm(exact, axis=-1, keepdims=True)
-    return (exact / np.where(abs(lengths - 1) < 1e-3, 1, lengths)).astype(np.float16)
+    stored = np.empty(vectors.shape, np.float16)
+    for start in range(0, len(vectors), 1024):  # In slices that stay in the processor's cache.
+        exact = vectors[start : start + 1024].astype(np.float64)
+        lengths = np.linalg.norm(exact, axis=-1, keepdims=True)
+        stored[start : start + 1024] = exact / np.where(abs(lengths - 1) < 1e-3, 1, lengths)
+    return stored
 
 
 def as_queries(values: Any, dimension: int) -> np.ndarray:

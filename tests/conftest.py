@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 import raykb
+from raykb.pipelines import steps
 from tests import makers
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
@@ -51,6 +52,12 @@ def other_tiny(tmp_path_factory):
 @pytest.fixture
 def bank(tmp_path):
     return raykb.Bank(tmp_path / "bank", engine="local")
+
+
+@pytest.fixture
+def row_by_row(monkeypatch):
+    """Makes each row a batch of its own, so that a small job can be cut off at any row."""
+    monkeypatch.setattr(steps, "_BATCH_WEIGHT", 0)
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from benchmarks.harness import RAYKB, run
 from raykb import encoders
 from raykb.bank.index import search_params
 from raykb.bank.snapshot import Snapshot
-from raykb.execution.local import LocalEngine
+from raykb.execution.local import LocalExecutor
 from raykb.io import images
 from raykb.pipelines.classify import ClassifyOptions
 from raykb.vote.options import VoteOptions
@@ -49,7 +49,7 @@ def accuracy(bench, scratch):
 
 def stages(bench, folder, bank):
     snapshot, files = Snapshot.open(bank.address), sorted(folder.glob("*/*"))[::40]
-    sharded = replace(LocalEngine().sharded(snapshot, None), params=search_params(snapshot))
+    sharded = replace(LocalExecutor().sharded(snapshot, None), params=search_params(snapshot))
     voter, fingerprint = (
         ClassifyOptions(VoteOptions.of()).voter(snapshot, sharded),
         snapshot.fingerprint,

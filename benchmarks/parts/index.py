@@ -16,7 +16,7 @@ import raykb
 from benchmarks.bench import seconds
 from raykb.bank.index import search_params
 from raykb.bank.snapshot import ROW, Snapshot
-from raykb.execution.local import LocalEngine
+from raykb.execution.local import LocalExecutor
 from raykb.vectors import from_arrow
 
 K = 200
@@ -59,7 +59,7 @@ def peer_curve(name, vectors, rows, queries, true):
 
 def speed(bench, snapshot):
     queries, params = bench.queries(1000), search_params(snapshot)
-    sharded = LocalEngine().sharded(snapshot, None)
+    sharded = LocalExecutor().sharded(snapshot, None)
     true = sharded.search(queries, K).rows
     for scale in (0.5, 0.7, 1.5, 2.5, 1):
         scaled = params._replace(

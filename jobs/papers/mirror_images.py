@@ -9,10 +9,11 @@ import pyarrow.parquet as pq
 from PIL import ExifTags, Image, ImageOps
 
 from raykb import ids, sources
-from raykb.encoders.embedding import batched
+from raykb.batches import batched
 from raykb.errors import UnusableError
 from raykb.io import images, storage
-from raykb.pipelines.classify import Queries
+from raykb.pipelines.queries import GivenQueries
+from raykb.pipelines.query_job import read_here
 from raykb.progress import Progress
 from raykb.sources.walking import walk
 
@@ -60,11 +61,10 @@ def _listing_digest(source: Path) -> bytes:
 
 
 def _mirrored_rows(source: Path) -> Iterator[dict[str, bytes | str]]:
-    for piece in Queries.of([source], sources.SourceOptions(), None).work.pieces():
-        for record in piece():
-            if record.data is None:
-                continue
-            try:
-                yield {"image": mirrored(record.data), "label": record.location.label}
-            except (UnusableError, OSError, Image.DecompressionBombError):
-                continue  # The bank of the originals rejects this file too.
+    for record in read_here(GivenQueries.of([source], sources.SourceOptions(), None)):
+        if record.data is None:
+            continue
+        try:
+            yield {"image": mirrored(record.data), "label": record.location.label}
+        except (UnusableError, OSError, Image.DecompressionBombError):
+            continue  # The bank of the originals rejects this file too.

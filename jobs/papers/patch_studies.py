@@ -22,7 +22,8 @@ from raykb.patches.dictionary import principal_axes, random_patches, whitening
 from raykb.patches.examples import Examples
 from raykb.patches.recipe import Recipe
 from raykb.patches.training import Run, Training
-from raykb.pipelines.classify import Queries
+from raykb.pipelines.queries import GivenQueries
+from raykb.pipelines.query_job import query_job
 from raykb.progress import Progress
 from raykb.sources import SourceOptions
 
@@ -148,7 +149,7 @@ class Studies:
         """The accuracy of kNN on whole images, with the best λ and k on held-out images."""
         train_numbers, held_out = self.train.split(self.recipe.seed)
         held_out = held_out if len(held_out) else train_numbers
-        stored, tried, tested = (
+        stored, tried, test_examples = (
             examples.of(numbers).reshape(len(numbers), -1)
             for examples, numbers in (
                 (self.train, train_numbers),
@@ -157,7 +158,9 @@ class Studies:
             )
         )
         mean, spreads, axes = (each.float() for each in principal_axes(stored))
-        stored_, tried_, tested_ = (_whitened(each, mean, axes) for each in (stored, tried, tested))
+        stored_, tried_, tested_ = (
+            _whitened(each, mean, axes) for each in (stored, tried, test_examples)
+        )
 
         def answers(queries: Tensor, ridge: float) -> Tensor:
             """[queries, k]: the answer for each k."""
@@ -201,14 +204,13 @@ class Studies:
 def study(
     train: str, test: str, recipe: Recipe, work: Path, engines: Engines, progress: Progress
 ) -> list[StudyRow]:
-    listed = [Queries.of([source], SourceOptions(), None) for source in (train, test)]
-    paths = [path for queries in listed for path in queries.paths.values()]
+    listed = [GivenQueries.of([source], SourceOptions(), None) for source in (train, test)]
     work.mkdir(parents=True, exist_ok=True)
     with (
-        engines.start(paths, listed[0].work.count) as engine,
-        pipeline.reading(listed[0], recipe, engine, progress) as (train_examples, _),
-        pipeline.reading(listed[1], recipe, engine, progress) as (test_examples, _),
+        query_job(listed[0], engines, progress) as job,
+        pipeline.reading(job, recipe) as (train_examples, _),
+        pipeline.reading(job.for_other(listed[1]), recipe) as (test_examples, _),
     ):
         return Studies(
-            train_examples, test_examples, recipe, pipeline.spreading(engine), work, progress
+            train_examples, test_examples, recipe, pipeline.spreading(job.executor), work, progress
         ).run()

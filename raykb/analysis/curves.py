@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 
-from raykb.encoders.embedding import batched
-from raykb.pipelines.answering import Classifier
+from raykb.batches import batched
+from raykb.pipelines.classifier import Classifier
 from raykb.records import Record
 from raykb.vote.options import MAJORITY, RIDGE, VoteOptions
 from raykb.vote.voter import Voter

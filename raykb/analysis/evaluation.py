@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from raykb.errors import RaykbError
-from raykb.pipelines.answering import Outcome
+from raykb.pipelines.classifier import Outcome
 from raykb.records import OR, Record
 from raykb.results import Result
 from raykb.sources import with_whole_numbers

@@ -12,7 +12,7 @@ import numpy as np
 from raykb.analysis import curves
 from raykb.analysis.evaluation import Scoring
 from raykb.bank.snapshot import Snapshot
-from raykb.pipelines.answering import Classifier
+from raykb.pipelines.classifier import Classifier
 
 Plots = dict[str, bytes]  # SVG by title.
 

@@ -14,7 +14,7 @@ from raykb.analysis.evaluation import EvalResult
 from raykb.analysis.plots import Plots
 from raykb.bank.snapshot import ROW, Snapshot
 from raykb.io import storage
-from raykb.pipelines.answering import Outcome
+from raykb.pipelines.classifier import Outcome
 from raykb.vote.answer import Answer
 
 QUERIES = 200  # At about 50 kB a query, more would make a page that browsers struggle with.

@@ -22,7 +22,6 @@ from raykb.io import storage
 COMMAND_KEY, DESCRIPTION_KEY = "raykb.command", "raykb.description"
 EDITED_KEY, EDITED_COUNT_KEY = "raykb.edited", "raykb.edited_count"
 RECORDED_IDS = 1000  # The most that a commit lists, since readers of its version load them too.
-_PURGE_MARK = "_purged"
 
 
 @dataclass(frozen=True)
@@ -141,17 +140,3 @@ def discard(base: Snapshot, fragments: Iterable[lance.FragmentMetadata]) -> None
     files = {f"{base.root}/data/{file.path}" for each in fragments for file in each.files}
     # A commit whose reply was lost, and which was sent again, loses the race against itself.
     storage.delete_files(files - files_in_use(base, base.version))
-
-
-def purge_mark(address: str) -> bytes:
-    """Changes when a purge may take files that are uncommitted, or that only old versions use.
-
-    A writer that sees it change forgets the files it has written, and repeats a step that failed.
-    """
-    file = f"{address}/{_PURGE_MARK}"
-    return storage.read(file) if storage.find(file) else b""
-
-
-def mark_purge(address: str) -> None:
-    with storage.replacing(f"{address}/{_PURGE_MARK}") as file:
-        file.write_text(uuid.uuid4().hex)

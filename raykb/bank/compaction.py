@@ -1,5 +1,6 @@
 """Merging small fragments, so that many small commits don't slow the bank."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,19 +10,20 @@ import numpy as np
 from lance.fragment import write_fragments
 
 from raykb.bank import commits, schema
+from raykb.bank.fragments import Run, run_here
 from raykb.bank.index import LEAST_ROWS, Index
+from raykb.bank.purge_mark import PurgeMark, retry_after_purge
 from raykb.bank.schema import FRAGMENT_ROWS
 from raykb.bank.snapshot import Snapshot
-from raykb.errors import StorageError
 
 _FAN_IN = 8
 _MERGED_BYTES = 2**30  # Kept originals would otherwise make one merge copy many gigabytes.
 
 
-def compact(snapshot: Snapshot) -> Snapshot:
+def compact(snapshot: Snapshot, run: Run = run_here) -> Snapshot:
     """Merges fragments of about one size once there are eight, so a row is copied a few times."""
     while group := _due(snapshot.fragments) or _due(snapshot.notes):
-        if not (merged := rewrite(snapshot, group)):
+        if not (merged := rewrite(snapshot, group, run)):
             break  # The writer that came first will do it.
         snapshot = merged
     return snapshot
@@ -46,40 +48,50 @@ def _fullness(fragment: lance.LanceFragment) -> float:
     return float(max(metadata.physical_rows / FRAGMENT_ROWS, size / _MERGED_BYTES))
 
 
-def rewrite(base: Snapshot, group: Sequence[lance.LanceFragment]) -> Snapshot | None:
+def rewrite(
+    base: Snapshot, group: Sequence[lance.LanceFragment], run: Run = run_here
+) -> Snapshot | None:
     """Copies the live rows of those fragments into new files. None if they changed meanwhile."""
-    are_notes = not base.holds_samples(group[0])
-    facts = [name for name in base.dataset.schema.names if name in schema.FACTS.names]
-    index = Index.of(base)
+    numbers = [each.fragment_id for each in group]
+
+    def attempt(mark: PurgeMark) -> Snapshot | None:
+        latest = base.latest()
+        if not _still_has(latest, base, group):
+            return None
+        copies = run(functools.partial(_merge_fragments, latest, numbers))
+        # Steady edits of other fragments win every first race, but leave the copies good.
+        while _still_has(latest, base, group):
+            changes = {"removed_fragment_ids": numbers, "new_fragments": copies}
+            if rewritten := commits.update(latest, commits.TIDYING, **changes):
+                return rewritten
+            latest = latest.latest()
+            if mark.has_changed():
+                break
+        commits.discard(base, copies)
+        return None
+
+    return retry_after_purge(base.address, attempt)
+
+
+def _merge_fragments(bank: Snapshot, numbers: Sequence[int]) -> list[lance.FragmentMetadata]:
+    group = [bank.dataset.get_fragment(number) for number in numbers]
+    are_notes, index = not bank.holds_samples(group[0]), Index.of(bank)
+    facts = [name for name in bank.dataset.schema.names if name in schema.FACTS.names]
 
     def write() -> list[lance.FragmentMetadata]:
-        rows = base.dataset.scanner(
+        rows = bank.dataset.scanner(
             columns=facts if are_notes else None,
             fragments=group,
             batch_size=1024,
             batch_readahead=1,
             fragment_readahead=1,
         )
-        copies = list(write_fragments(rows.to_reader(), base.dataset))
+        copies = list(write_fragments(rows.to_reader(), bank.dataset))
         if index and not are_notes and sum(each.physical_rows for each in copies) >= LEAST_ROWS:
-            index.store(copies, np.concatenate([index.codes_of(base, each) for each in group]))
+            index.store(copies, np.concatenate([index.codes_of(bank, each) for each in group]))
         return copies
 
-    mark, numbers = commits.purge_mark(base.address), [each.fragment_id for each in group]
-    try:
-        copies, latest = base.io(write), base
-    except StorageError:
-        if commits.purge_mark(base.address) == mark:
-            raise
-        return None
-    # Steady edits of other fragments win every first race, but leave the copies good.
-    while commits.purge_mark(base.address) == mark and _still_has(latest, base, group):
-        changes = {"removed_fragment_ids": numbers, "new_fragments": copies}
-        if rewritten := commits.update(latest, commits.TIDYING, **changes):
-            return rewritten
-        latest = latest.latest()
-    commits.discard(base, copies)
-    return None
+    return bank.io(write)
 
 
 def _still_has(latest: Snapshot, base: Snapshot, group: Sequence[lance.LanceFragment]) -> bool:

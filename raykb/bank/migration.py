@@ -4,9 +4,9 @@ import lance
 
 from raykb.bank import columns, commits, schema, settings
 from raykb.bank.columns import ColumnFile
+from raykb.bank.purge_mark import PurgeMark, retry_after_purge
 from raykb.bank.schema import VECTOR_COLUMN
 from raykb.bank.snapshot import Snapshot
-from raykb.errors import StorageError
 
 # What has been written for a fragment: its new columns, and its metadata after any other edit.
 _Written = tuple[ColumnFile, lance.FragmentMetadata]
@@ -18,23 +18,18 @@ def migrated(bank: Snapshot) -> Snapshot:
     Every writer calls this before it writes. If it gets another snapshot back, other writers'
     changes may be in it, so it decides again.
     """
-    while bank.format < schema.FORMAT:
-        mark = commits.purge_mark(bank.address)
-        try:
-            bank = _migrate_unless_purged(bank, mark)
-        except StorageError:
-            if commits.purge_mark(bank.address) == mark:
-                raise
-    return bank
+    if bank.format == schema.FORMAT:
+        return bank
+    return retry_after_purge(bank.address, lambda mark: _migrate(bank, mark))
 
 
-def _migrate_unless_purged(bank: Snapshot, mark: bytes) -> Snapshot:
-    """The latest version. It is still in format 1 if a purge may have taken the new files."""
+def _migrate(bank: Snapshot, mark: PurgeMark) -> Snapshot:
     written: dict[object, _Written] = {}  # After a lost race, unchanged fragments keep theirs.
     while True:
         bank = bank.latest()
-        if bank.format == schema.FORMAT or commits.purge_mark(bank.address) != mark:
+        if bank.format == schema.FORMAT:
             return bank
+        mark.check()
         if bank.vector.name != VECTOR_COLUMN and VECTOR_COLUMN in bank.dataset.schema.names:
             _drop_old_vectors(bank)
             continue

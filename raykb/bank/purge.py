@@ -18,6 +18,7 @@ from raykb.bank import commits, index, settings, traces, versions
 from raykb.bank.commits import Command
 from raykb.bank.compaction import rewrite
 from raykb.bank.migration import migrated
+from raykb.bank.purge_mark import change_mark
 from raykb.bank.rows import RowIndex
 from raykb.bank.snapshot import ROW, Snapshot, file_of
 from raykb.bank.switch import STAGING
@@ -147,11 +148,11 @@ def _commit_fence(dataset: Snapshot, bank: str) -> tuple[Snapshot, list[str]]:
     files += [file for file in manifests if not file.endswith((".manifest", ".json"))]
     marked = {bank, dataset.address}
     for address in marked:
-        commits.mark_purge(address)
+        change_mark(address)
     while not (fence := commits.update(dataset.latest(), Command("purge"))):
         pass
     for address in marked:  # Again, for readers that opened an old version since the first mark.
-        commits.mark_purge(address)
+        change_mark(address)
     return fence, files
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from raykb import vectors
 from raykb.encoders.fingerprint import FINGERPRINT_KEY, Fingerprint
 from raykb.records import LOCATION, Location
 
@@ -92,6 +91,15 @@ def facts_table(samples: Sequence[Sample]) -> pa.Table:
     return pa.table({name: [getattr(s, name) for s in samples] for name in FACTS.names}, FACTS)
 
 
+def new_facts(ids: pa.ChunkedArray, locations: pa.StructArray, has_original: pa.Array) -> pa.Table:
+    """For samples with one location each, and the label that was given there."""
+    count = len(ids)
+    lists = pa.ListArray.from_arrays(np.arange(count + 1, dtype=np.int32), locations)
+    undecided, not_away = pa.nulls(count, pa.string()), np.zeros(count, bool)
+    columns = [ids, locations.field("label"), undecided, lists, has_original, not_away]
+    return pa.table(columns, schema=FACTS)
+
+
 def samples_of(table: pa.Table | pa.RecordBatch) -> list[Sample]:
     lists = table["locations"]
     lists = lists.combine_chunks() if isinstance(lists, pa.ChunkedArray) else lists
@@ -102,19 +110,3 @@ def samples_of(table: pa.Table | pa.RecordBatch) -> list[Sample]:
         table[name].to_pylist() for name in ("id", "label", "decision", "has_original", "is_away")
     )
     return list(map(Sample, id_, label, locations, decision, has_original, is_away))
-
-
-def rows_table(rows: Sequence[tuple[Sample, Content]], vector: pa.Field) -> pa.Table:
-    contents = [content for _, content in rows]
-    stored = np.empty((len(rows), vector.type.list_size), np.float16)
-    for start in range(0, len(rows), 1024):
-        batch = np.stack([content.vector for content in contents[start : start + 1024]])
-        stored[start : start + 1024] = vectors.for_storage(batch)
-    return (
-        facts_table([sample for sample, _ in rows])
-        .append_column("thumbnail", pa.array([each.thumbnail for each in contents], pa.binary()))
-        .append_column(
-            "original", pa.array([each.original for each in contents], pa.large_binary())
-        )
-        .append_column(vector, vectors.to_arrow(stored))
-    )

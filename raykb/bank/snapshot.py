@@ -88,6 +88,10 @@ class Snapshot:
         )
         self.fingerprint = Fingerprint.from_json(self.vector.metadata[FINGERPRINT_KEY])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker opens the version for itself, with its own credentials."""
+        return _reopened, (self.address, self.version)
+
     @classmethod
     def find(cls, address: str) -> "Snapshot | None":
         if (dataset := _dataset_at(address)) is not None:
@@ -226,6 +230,10 @@ class Snapshot:
             "encoder": self.fingerprint.name,
             "fingerprint": vars(self.fingerprint),
         }
+
+
+def _reopened(address: str, version: int) -> Snapshot:
+    return Snapshot.open(address).at(version)
 
 
 def count_labels(tables: Iterable[pa.Table | pa.RecordBatch]) -> Counter[str]:

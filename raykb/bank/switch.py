@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import lance
 import numpy as np
@@ -15,47 +17,80 @@ from raykb.bank.columns import ColumnFile
 from raykb.bank.commits import Command
 from raykb.bank.compaction import compact
 from raykb.bank.migration import migrated
+from raykb.bank.purge_mark import PurgeMark, retry_after_purge
 from raykb.bank.rows import RowIndex
 from raykb.bank.schema import Sample
 from raykb.bank.snapshot import ROW, Snapshot, file_of
-from raykb.bank.writer import OutdatedError
 from raykb.encoders import Fingerprint
 from raykb.io import storage
-from raykb.records import Record
 
 STAGING = "_reindex"
 
 
+@dataclass(frozen=True)
+class Staging:
+    """The data set beside the bank in which new vectors wait. Workers add to it."""
+
+    address: str
+    command: Command
+
+    def add(self, ids: pa.ChunkedArray, matrix: np.ndarray) -> None:
+        column = vectors.to_arrow(vectors.for_storage(matrix))
+
+        def attempt(mark: PurgeMark) -> Snapshot:
+            base = Snapshot.open(self.address)
+            table = pa.table([ids, column], schema=pa.schema([schema.ID, base.vector]))
+            fragments = base.io(functools.partial(write_fragments, table, base.dataset))
+            while not (staged := commits.update(base, self.command, new_fragments=fragments)):
+                base = base.latest()
+                mark.check()
+            return staged
+
+        compact(retry_after_purge(self.address, attempt))
+
+
+class ColumnWrite(NamedTuple):
+    """What a worker needs to write one fragment's new vectors."""
+
+    bank: Snapshot
+    fragment_id: int
+    staged: Snapshot
+    staged_rows: np.ndarray | None  # One for each live row. None for a fragment of notes.
+    field: pa.Field
+
+
+def write_column(job: ColumnWrite) -> ColumnFile:
+    fragment = job.bank.dataset.get_fragment(job.fragment_id)
+    if job.staged_rows is None:  # Lance replaces a column only if every fragment has new values.
+        column = pa.nulls(fragment.metadata.num_rows, job.field.type)
+    else:
+        name = job.staged.vector.name
+        found = job.staged.take(job.staged_rows.tolist(), [name])
+        column = found[name].take(found[ROW].to_numpy().searchsorted(job.staged_rows))
+    return columns.write(job.bank, fragment, pa.table([column], schema=pa.schema([job.field])))
+
+
+# Calls `write_column` for each job, and gives each with its result.
+WriteColumns = Callable[[Iterable[ColumnWrite]], Iterable[tuple[ColumnWrite, ColumnFile]]]
+
+
 class Switch:
-    def __init__(self, address: str, fingerprint: Fingerprint, command: Command) -> None:
-        self._command = command
+    def __init__(
+        self, address: str, fingerprint: Fingerprint, command: Command, mark: PurgeMark
+    ) -> None:
+        """A purge after `mark` takes the files written for the switch, but no staged vector."""
+        self._command, self._mark = command, mark
         self._field = schema.vector_field(fingerprint)
+        self.staging = Staging(f"{address}/{STAGING}/{fingerprint.digest}", command)
         staged_schema = schema.described([schema.ID, self._field])
-        self._staged = commits.create(f"{address}/{STAGING}/{fingerprint.digest}", staged_schema)
+        self._staged = commits.create(self.staging.address, staged_schema)
         self._index = RowIndex()
         # For each state of a fragment, the data file with its new column. Lost races reuse them.
         self._files: dict[object, ColumnFile] = {}
-        self._mark = commits.purge_mark(address)
-        self._address = address
-
-    def check_unpurged(self) -> None:
-        """A purge takes the files that were written for the switch, but not the staged vectors."""
-        if commits.purge_mark(self._address) != self._mark:
-            raise OutdatedError
-
-    def stage(self, records: Sequence[Record]) -> None:
-        matrix = vectors.for_storage(np.array([record.vector for record in records]))
-        values = [[record.id for record in records], vectors.to_arrow(matrix)]
-        table = pa.table(values, schema=pa.schema([schema.ID, self._staged.vector]))
-        staged = None
-        while not staged:  # Written anew each time, as the race may have been lost to a purge.
-            base = self._staged.latest()
-            fragments = base.io(functools.partial(write_fragments, table, base.dataset))
-            staged = commits.update(base, self._command, new_fragments=fragments)
-        self._staged = compact(staged)
 
     def waiting(self, bank: Snapshot) -> Iterator[tuple[int, Sample]]:
         """The samples that have no new vector yet, each with its row."""
+        self._staged = self._staged.latest()
         for fragment in bank.fragments:
             if _state(bank, fragment) in self._files:
                 continue
@@ -64,34 +99,30 @@ class Switch:
             table = table.filter(~staged)
             yield from zip(table[ROW].to_pylist(), schema.samples_of(table), strict=True)
 
-    def commit(self, bank: Snapshot) -> Snapshot | None:
+    def commit(self, bank: Snapshot, write_columns: WriteColumns) -> Snapshot | None:
         """The version with the new vectors, or None if the bank has changed since this one."""
-        self.check_unpurged()
+        self._mark.check()
         if migrated(bank) is not bank:
             return None
-        new_files = {}
-        for fragment in bank.dataset.get_fragments():
-            if (state := _state(bank, fragment)) not in self._files:
-                self._files[state] = self._write_column(bank, fragment)
-            new_files[fragment.fragment_id] = self._files[state]
+        fragments = bank.dataset.get_fragments()
+        states = {each.fragment_id: _state(bank, each) for each in fragments}
+        missing = (each for each in fragments if states[each.fragment_id] not in self._files)
+        for job, file in write_columns(self._column_write(bank, each) for each in missing):
+            self._files[states[job.fragment_id]] = file
         old_schema = bank.dataset.schema
         new_schema = old_schema.set(old_schema.get_field_index(self._field.name), self._field)
         without_index = dataclasses.replace(bank.settings, index=None)
         new_schema = settings.write(bank.root, without_index, new_schema)
+        new_files = {number: self._files[state] for number, state in states.items()}
         return columns.commit(bank, self._command, new_schema, new_files=new_files)
 
-    def _write_column(self, bank: Snapshot, fragment: lance.LanceFragment) -> ColumnFile:
+    def _column_write(self, bank: Snapshot, fragment: lance.LanceFragment) -> ColumnWrite:
+        rows = None
         if bank.holds_samples(fragment):
-            column = self._staged_vectors(bank.read(fragment, ["id"])["id"].to_pylist())
-        else:  # Lance replaces a column only if every fragment has new values for it.
-            column = pa.nulls(fragment.metadata.num_rows, self._field.type)
-        return columns.write(bank, fragment, pa.table([column], schema=pa.schema([self._field])))
-
-    def _staged_vectors(self, ids: list[str]) -> pa.ChunkedArray:
-        rows, _ = self._index.locate(self._staged, ids)
-        name = self._staged.vector.name
-        staged = self._staged.take(rows.tolist(), [name])
-        return staged[name].take(staged[ROW].to_numpy().searchsorted(rows))
+            rows, _ = self._index.locate(
+                self._staged, bank.read(fragment, ["id"])["id"].to_pylist()
+            )
+        return ColumnWrite(bank, fragment.fragment_id, self._staged, rows, self._field)
 
 
 def _state(bank: Snapshot, fragment: lance.LanceFragment) -> object:

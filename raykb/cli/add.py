@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Option
 
-import raykb
 from raykb.cli import options, printing
 
 if TYPE_CHECKING:
@@ -42,11 +41,12 @@ def add(
     commit_every: options.CommitEvery = 60,
     engine: options.Engine = "auto",
     address: options.Address = None,
+    timings: options.Timings = False,
     json: options.Json = False,
 ) -> None:
     """Store labelled images, creating the bank if it is new. Safe to repeat."""
-    with printing.progress() as progress:
-        result = raykb.Bank(bank, engine=engine, ray_address=address, progress=progress).add(
+    with printing.job(bank, engine, address, timings) as opened:
+        result = opened.add(
             sources,
             encoder=encoder,
             precision=precision,

@@ -5,7 +5,6 @@ from typing import Annotated
 
 from typer import Option
 
-import raykb
 from raykb.cli import options, printing
 
 
@@ -20,11 +19,11 @@ def audit(
     at: options.At = None,
     engine: options.Engine = "auto",
     address: options.Address = None,
+    timings: options.Timings = False,
     json: options.Json = False,
 ) -> None:
     """Find the labels that are probably wrong, the worst first."""
-    with printing.progress() as progress:
-        opened = raykb.Bank(bank, engine=engine, ray_address=address, progress=progress)
+    with printing.job(bank, engine, address, timings) as opened:
         audited = opened.audit(out, all=all, shards=shards, exact=exact, at=at)
     if json:
         counts = {name: getattr(audited, name) for name in ("version", "samples", "flagged")}

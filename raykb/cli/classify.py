@@ -1,7 +1,7 @@
 """`raykb classify`: its options and its output."""
 
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -26,33 +26,47 @@ def classify(
     shards: options.Shards = None,
     exact: options.Exact = False,
     at: options.At = None,
-    out: options.Answers = None,
+    out: Annotated[
+        str | None,
+        Option(
+            metavar="FILE|FOLDER/",
+            help="Write answers to .parquet, .csv or .jsonl, or have the workers write a folder.",
+        ),
+    ] = None,
     report: options.Report = None,
     path_column: options.PathColumn = None,
     images: options.Images = None,
     engine: options.Engine = "auto",
     address: options.Address = None,
+    timings: options.Timings = False,
     json: options.Json = False,
 ) -> None:
     """Label images, each with the stored images behind its answer."""
-    with printing.progress() as progress:
-        opened = raykb.Bank(bank, engine=engine, ray_address=address, progress=progress)
-        answers = opened.classify_each(
-            sources,
-            k=k,
-            vote=vote,
-            evidence=evidence,
-            class_names=class_names,
-            prompts=prompts,
-            shards=shards,
-            exact=exact,
-            at=at,
-            out=out,
-            report=report,
-            path_column=path_column,
-            images=images,
-        )
-        print_answers(answers, json=json, out=out, report=report)
+    question: dict[str, Any] = {
+        "k": k,
+        "vote": vote,
+        "evidence": evidence,
+        "class_names": class_names,
+        "prompts": prompts,
+        "shards": shards,
+        "exact": exact,
+        "at": at,
+        "path_column": path_column,
+        "images": images,
+    }
+    with printing.job(bank, engine, address, timings) as opened:
+        if not (out and out.endswith("/")):
+            answers = opened.classify_each(sources, out=out, report=report, **question)
+            return print_answers(answers, json=json, out=out, report=report)
+        if report is not None:
+            raise raykb.RaykbError(
+                "--report needs the answers here. Drop it, or name a file in --out."
+            )
+        result = opened.classify_to_folder(sources, out, **question)
+    if json:
+        printing.as_json(result.to_dict())
+    remark = printing.UNCALIBRATED if result.without_confidence else None
+    _finish(result.answered, result.failed, [out], remark)
 
 
 def print_answers(
@@ -74,10 +88,14 @@ def print_answers(
         answered += isinstance(answer, raykb.Answer)
         failed += isinstance(answer, raykb.Failure)
         unsure += isinstance(answer, raykb.Answer) and answer.confidence is None
-    if unsure:
-        printing.note(uncalibrated)
-    for file in filter(None, (out, report)):
-        printing.note(f"Wrote {file}")
+    _finish(answered, failed, [out, report], uncalibrated if unsure else None)
+
+
+def _finish(answered: int, failed: int, outputs: Iterable[str | None], remark: str | None) -> None:
+    if remark:
+        printing.note(remark)
+    for output in filter(None, outputs):
+        printing.note(f"Wrote {output}")
     if failed:
         printing.note(f"{failed:,} of {answered + failed:,} queries could not be read.")
     if not answered:

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-import raykb
 from raykb.cli import options, printing
 from raykb.cli.printing import percent, printable
 
@@ -38,11 +37,12 @@ def eval(
     images: options.Images = None,
     engine: options.Engine = "auto",
     address: options.Address = None,
+    timings: options.Timings = False,
     json: options.Json = False,
 ) -> None:
     """Measure accuracy on labelled images, or on the bank's own."""
-    with printing.progress() as progress:
-        scores = raykb.Bank(bank, engine=engine, ray_address=address, progress=progress).eval(
+    with printing.job(bank, engine, address, timings) as opened:
+        scores = opened.eval(
             sources,
             k=k,
             vote=vote,

@@ -4,7 +4,6 @@ from typing import Annotated
 
 from typer import Option
 
-import raykb
 from raykb.cli import options, printing
 
 
@@ -17,11 +16,11 @@ def index(
     shards: options.Shards = None,
     engine: options.Engine = "auto",
     address: options.Address = None,
+    timings: options.Timings = False,
     json: options.Json = False,
 ) -> None:
     """Build the approximate index, which then follows every add and edit."""
-    with printing.progress() as progress:
-        opened = raykb.Bank(bank, engine=engine, ray_address=address, progress=progress)
+    with printing.job(bank, engine, address, timings) as opened:
         done = opened.index(recall=recall, shards=shards, drop=drop)
     if json:
         return printing.as_json(done.to_dict())

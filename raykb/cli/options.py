@@ -82,3 +82,6 @@ def conditions(where: list[str] | None) -> dict[str, str]:
         if not equals or wanted.setdefault(column, value) != value:
             raise RaykbError(f"--where takes COLUMN=VALUE, once for a column, not {condition!r}.")
     return wanted
+
+
+Timings = Annotated[bool, Option("--timings", help="Print the time that each step took.")]

@@ -14,6 +14,7 @@ from rich import progress as bars
 from rich.cells import cell_len
 from rich.console import Console
 
+import raykb
 from raykb.progress import Progress
 
 if TYPE_CHECKING:
@@ -177,3 +178,15 @@ def progress() -> Iterator[Progress]:
         redirect_stdout=sys.stdout.isatty(),
     ) as display:
         yield _ProgressBar(display)
+
+
+@contextlib.contextmanager
+def job(bank: str, engine: str, address: str | None, timings: bool) -> Iterator["raykb.Bank"]:
+    """A bank whose job shows its progress, and at the end its timings if they are wanted."""
+    with progress() as display:
+        opened = raykb.Bank(bank, engine=engine, ray_address=address, progress=display)
+        yield opened
+    if timings:
+        note("Seconds by step, added up over the workers:")
+        for step, seconds in opened.timings.items():
+            note(f"{seconds:10.2f}  {step}")

@@ -4,7 +4,6 @@ from typing import Annotated, Any, cast
 
 from typer import Option
 
-import raykb
 from raykb.cli import options, printing
 from raykb.errors import MissingOriginalsError
 
@@ -20,12 +19,13 @@ def reindex(
     commit_every: options.CommitEvery = 60,
     engine: options.Engine = "auto",
     address: options.Address = None,
+    timings: options.Timings = False,
     json: options.Json = False,
 ) -> None:
     """Encode the originals with another encoder, then switch to it. Safe to repeat."""
     try:
-        with printing.progress() as progress:
-            done = raykb.Bank(bank, engine=engine, ray_address=address, progress=progress).reindex(
+        with printing.job(bank, engine, address, timings) as opened:
+            done = opened.reindex(
                 encoder,
                 precision=precision,
                 fit=cast(Any, fit),

@@ -12,11 +12,11 @@ from raykb.bank.schema import Content, Sample
 from raykb.bank.settings import Settings
 from raykb.bank.similar_labels import SimilarLabel
 from raykb.bank.snapshot import Snapshot
-from raykb.bank.writer import Change, Decide, Ids, OutdatedError, Writer
+from raykb.bank.writer import Change, Decide, Ids, Writer
 from raykb.edits.review import Decision, Skipped, apply
 from raykb.edits.selection import Selection, listed
 from raykb.encoders import Fingerprint
-from raykb.errors import NotFoundError, RaykbError
+from raykb.errors import NotFoundError, OutdatedError, RaykbError
 from raykb.records import UPLOAD, UPLOAD_SOURCE, Location, Record, checked_label, meta_text
 from raykb.results import Result
 
@@ -168,7 +168,14 @@ class Editor:
             return change, EditResult(version, changed, version, skipped, similar)
 
         command = Command("edit")
-        writer = Writer(self._address, fingerprint, command, dry_run, self.index, self._compacts)
+        writer = Writer(
+            self._address,
+            fingerprint,
+            command,
+            dry_run=dry_run,
+            rows=self.index,
+            compacts=self._compacts,
+        )
         if not writer.snapshot:
             Snapshot.open(self._address)  # Says that there is no bank.
         edited = writer.change(ids, counting)

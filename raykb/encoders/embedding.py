@@ -1,10 +1,7 @@
-"""The steps of every pipeline. They do the same in this process as on a Ray worker."""
+"""From an image's bytes to its vector, in the same way for a job and for a server."""
 
 import dataclasses
-import itertools
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,14 +10,6 @@ from raykb.encoders import Fingerprint
 from raykb.errors import UnusableError
 from raykb.io import images
 from raykb.records import Record
-
-T = TypeVar("T")
-
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while batch := list(itertools.islice(remaining, size)):
-        yield batch
 
 
 @dataclass(frozen=True)

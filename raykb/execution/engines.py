@@ -1,48 +1,26 @@
-"""Where a job runs: in this process, on a Ray that raykb starts, or on a cluster."""
+"""Choosing where a job runs: in this process, on a Ray that raykb starts, or on a cluster."""
 
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol
 
-from raykb.bank.snapshot import Snapshot
-from raykb.encoders.embedding import Decoder
 from raykb.errors import RaykbError
-from raykb.execution.local import LocalEngine
-from raykb.pipelines.answering import Judging, T
-from raykb.records import Piece, Record
-from raykb.shards.sharded_bank import ShardedBank
+from raykb.execution.executor import Executor
+from raykb.execution.local import LocalExecutor
 
 ENGINES = ("auto", "local", "ray")
 # Starting Ray takes about as long as encoding 200 images on two cores.
 _IMAGES_WORTH_RAY = 2000
-_VECTORS_WORTH_RAY = 100_000
-
-
-class Engine(Protocol):
-    def decode(self, pieces: Sequence[Piece], decoder: Decoder) -> Iterator[Record]:
-        """Every record, read and checked but without its pixels, in any order."""
-
-    def encode(self, pieces: Sequence[Piece], decoder: Decoder) -> Iterator[Record]:
-        """Every record, with its vector, in any order."""
-
-    def sharded(self, snapshot: Snapshot, shards: int | None) -> ShardedBank:
-        """That version, in shards that last as long as the engine."""
-
-    def classify(self, pieces: Sequence[Piece], decoder: Decoder | None) -> Judging:
-        """May start on the records, which keep their order. Without a decoder all are vectors."""
-
-    def run(self, work: Callable[[Any], Iterable[T]], items: Iterable[Any]) -> Iterator[T]:
-        """What `work` yields for each item, in order, on CPUs. Both must pickle."""
+_VOTES_WORTH_RAY = 100_000
 
 
 @dataclass(frozen=True)
 class Engines:
     choice: str = "auto"
     ray_address: str | None = None
-    local: LocalEngine = field(default_factory=LocalEngine)
+    local: LocalExecutor = field(default_factory=LocalExecutor)
 
     def __post_init__(self) -> None:
         if self.choice not in ENGINES:
@@ -51,23 +29,49 @@ class Engines:
             raise RaykbError("--engine local joins no cluster. Drop it, or drop --address.")
 
     @contextlib.contextmanager
-    def start(self, paths: Iterable[str], images: int, vectors: int = 0) -> Iterator[Engine]:
-        """The engine for a job of this size, whose workers must be able to read `paths`."""
-        if not self._wants_ray(images, vectors):
-            yield self.local
-            return
-        from raykb.execution import runtime
-        from raykb.execution.ray_data import RayEngine
+    def start(self, paths: Iterable[str]) -> Iterator[Executor]:
+        """The executor for a job whose size is not known yet: Ray's only if the user chose Ray.
 
-        with runtime.connected(self.ray_address):
-            runtime.check_visible(paths)
-            with contextlib.closing(RayEngine()) as engine:
-                yield engine
+        Its workers must be able to read `paths`.
+        """
+        with (
+            self._on_ray() if self._is_ray_chosen() else contextlib.nullcontext(self.local) as first
+        ):
+            self._check_visible(first, paths)
+            yield first
 
-    def _wants_ray(self, images: int, vectors: int) -> bool:
-        if self.choice == "local" or not images + vectors:
-            return False
+    @contextlib.contextmanager
+    def resized(
+        self, first: Executor, paths: Iterable[str], images: int, votes: int = 0
+    ) -> Iterator[Executor]:
+        """The executor for the rest of a job, now that its size is known.
+
+        It has so many images to encode, and so many votes to hold on vectors that it was given.
+        """
+        is_large = images >= _IMAGES_WORTH_RAY or votes >= _VOTES_WORTH_RAY
+        moves = is_large and first is self.local and self.choice == "auto"
+        with self._on_ray() if moves else contextlib.nullcontext(first) as executor:
+            self._check_visible(executor, paths)
+            yield executor
+
+    def _is_ray_chosen(self) -> bool:
         running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-        if self.choice == "ray" or self.ray_address or os.environ.get("RAY_ADDRESS") or running:
-            return True
-        return images >= _IMAGES_WORTH_RAY or vectors >= _VECTORS_WORTH_RAY
+        named = self.choice == "ray" or self.ray_address or os.environ.get("RAY_ADDRESS")
+        return self.choice != "local" and bool(named or running)
+
+    @contextlib.contextmanager
+    def _on_ray(self) -> Iterator[Executor]:
+        from raykb.execution import runtime
+        from raykb.execution.ray_executor import RayExecutor
+
+        with (
+            runtime.connected(self.ray_address),
+            contextlib.closing(RayExecutor(self.local.timings)) as executor,
+        ):
+            yield executor
+
+    def _check_visible(self, executor: Executor, paths: Iterable[str]) -> None:
+        if executor is not self.local:
+            from raykb.execution import runtime
+
+            runtime.check_visible(paths)

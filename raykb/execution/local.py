@@ -1,17 +1,14 @@
-"""The pipelines in this process, for jobs too small to repay starting Ray."""
+"""The executor for jobs too small to repay starting Ray: everything runs in this process."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
+import pyarrow as pa
 
-from raykb import encoders
 from raykb.bank.snapshot import Snapshot
-from raykb.encoders.embedding import Decoder, Embedder, batched
-from raykb.pipelines.answering import Judging, T
-from raykb.records import Piece, Record
+from raykb.execution.executor import Batch, Item, LocalRef, Ref, Summary, Value, WorkList
+from raykb.execution.steps import ModelStep, Step, Timings, apply, split_at_model
 from raykb.shards.client import LocalShards, Scope
 from raykb.shards.parts import Part
 from raykb.shards.sharded_bank import ShardedBank
@@ -20,58 +17,75 @@ if TYPE_CHECKING:
     from raykb.shards.shard import Shard
 
 
-class LocalEngine:
-    """Keeps its encoder and shards between jobs, so a program's second query is quick."""
+class LocalExecutor:
+    """Keeps its model and shards between jobs, so a program's second query is quick."""
+
+    workers = 1
 
     def __init__(self) -> None:
-        self._embedder: Embedder | None = None
+        self.timings = Timings()
+        self._model: ModelStep | None = None
         self._shards: list[Shard] = []
         self._origin: object = None
 
-    def decode(self, pieces: Sequence[Piece], decoder: Decoder) -> Iterator[Record]:
-        return (without_pixels(decoder(record)) for piece in pieces for record in piece())
+    def run(
+        self,
+        work: Sequence[WorkList],
+        steps: Sequence[Step],
+        weight_bytes: int,
+        *,
+        ordered: bool = False,
+    ) -> Iterator[Batch]:
+        before, model, after = split_at_model(steps)
+        batches = apply(before, (each.table.get() for each in work), self.timings)
+        if model:
+            batches = apply([self._started(model), *after], _ahead(batches), self.timings)
+        return (Batch(LocalRef(batch), len(batch)) for batch in batches)
 
-    def encode(self, pieces: Sequence[Piece], decoder: Decoder) -> Iterator[Record]:
-        if not self._embedder or self._embedder.fingerprint != decoder.fingerprint:
-            self._embedder = Embedder(decoder.fingerprint)
-        embedder = self._embedder
-        size = 256 if encoders.has_gpu() else 32
-        decoded = (decoder(record) for piece in pieces for record in piece())
-        return (record for batch in _ahead(batched(decoded, size)) for record in embedder(batch))
+    def _started(self, model: ModelStep) -> ModelStep:
+        if self._model is None or self._model != model:
+            model.start(threads=None)
+            self._model = model
+        return self._model
 
-    def classify(self, pieces: Sequence[Piece], decoder: Decoder | None) -> Judging:
-        records = self.encode(pieces, decoder) if decoder else (r for p in pieces for r in p())
-        batches = batched(records, 128 if decoder else 1024)
-        return lambda judge: itertools.chain.from_iterable(map(judge, batches))
+    def share(self, value: Value) -> Ref[Value]:
+        return LocalRef(value)
 
-    def run(self, work: Callable[[Any], Iterable[T]], items: Iterable[Any]) -> Iterator[T]:
-        return (result for item in items for result in work(item))
+    def submit(self, function: Callable[[], Value], near: Sequence[Ref[object]] = ()) -> Ref[Value]:
+        with self.timings.of(function):
+            return LocalRef(function())
 
-    def sharded(self, snapshot: Snapshot, shards: int | None) -> ShardedBank:
-        from raykb.shards.shard import Shard
+    def map(
+        self,
+        function: Callable[[Item], Value],
+        items: Iterable[Item],
+        near: Callable[[Item], Sequence[Ref[object]]] = lambda item: (),
+    ) -> Iterator[tuple[Item, Value]]:
+        for item in items:
+            with self.timings.of(function):
+                result = function(item)
+            yield item, result
+
+    def spread(
+        self, function: Callable[[Item], tuple[Value, Summary]], items: Sequence[Item]
+    ) -> list[tuple[Ref[Value], Ref[Summary]]]:
+        results = (result for _, result in self.map(function, items))
+        return [(LocalRef(value), LocalRef(summary)) for value, summary in results]
+
+    def sharded(self, bank: Snapshot, shards: int | None) -> ShardedBank:
+        from raykb.shards.shard import Shard  # Imports torch, which `add` may do without.
 
         count = shards or 1
-        if self._origin != (origin := (snapshot.origin, count)):
-            self._shards = [Shard(snapshot.address, Part(n, count)) for n in range(count)]
-            self._origin = origin
-        return ShardedBank(LocalShards(self._shards), Scope(snapshot.version))
+        if self._origin != (bank.origin, count):
+            self._shards = [Shard(bank.address, Part(n, count)) for n in range(count)]
+            self._origin = bank.origin, count
+        return ShardedBank(LocalShards(self._shards), Scope(bank.version))
 
 
-def without_pixels(record: Record) -> Record:
-    """For a dry run: an empty vector stands for the one that was not computed."""
-    if record.pixels is not None:
-        record.pixels, record.vector = None, np.empty(0, np.float32)
-    return record
-
-
-def _ahead(items: Iterator[list[T]]) -> Iterator[list[T]]:
+def _ahead(batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
     """Prepares the next batch on a thread while the caller works on this one."""
-
-    def prepare() -> list[T]:
-        return next(items, [])
-
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(prepare)
-        while batch := coming.result():
-            coming = pool.submit(prepare)
+        coming = pool.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(next, batches, None)
             yield batch

@@ -19,8 +19,8 @@ import pyarrow.compute as pc
 from raykb.bank.schema import Sample
 from raykb.bank.writer import Writer
 from raykb.errors import StorageError
-from raykb.ingest.known import KnownLocations
 from raykb.ingest.rules import ChunkResult
+from raykb.ingest.seen import SeenLocations
 from raykb.io import storage
 from raykb.records import Location, is_under
 from raykb.sources import manifest
@@ -55,12 +55,12 @@ class Moves:
 
     def __init__(
         self,
-        known: KnownLocations,
+        seen: SeenLocations,
         chunk_result: ChunkResult,
         sources: Sequence[str],
         moved_from: str | None,
     ) -> None:
-        self._known, self._chunk_result = known, chunk_result
+        self._seen, self._chunk_result = seen, chunk_result
         self._sources, self._moved_from = set(sources), moved_from
         self.new_source: dict[str, str] = {}  # For each source that moved.
         self.sizes: dict[str, int] = {}  # Of those.
@@ -79,8 +79,8 @@ class Moves:
         self._find_folders(writer)
 
     def _find_sources(self, writer: Writer, prune: bool) -> None:
-        known = self._known.samples_by_source
-        shared = self._known.shared_with(self._sources, self._chunk_result.relocated)
+        known = self._seen.known.samples_by_source
+        shared = self._seen.shared_with(self._sources, self._chunk_result.relocated)
         shared += self._chunk_result.shared
         told = {each for each in known if self._moved_from and is_under(each, self._moved_from)}
         if others := shared.keys() - self._sources:
@@ -139,7 +139,7 @@ class Moves:
 
     def _find_folders(self, writer: Writer) -> None:
         """Files that moved within a named source show which of its folders were renamed."""
-        found_again = self._known.found_again(self._sources, self._chunk_result.relocated)
+        found_again = self._seen.found_again(self._sources, self._chunk_result.relocated)
         self.ids |= found_again
         gathered: dict[str, _Evidence] = defaultdict(_Evidence)
         for sample in writer.read(found_again):
@@ -160,7 +160,7 @@ class Moves:
             return
         lost = [
             (sample, old)
-            for sample in writer.read(set(self._known.lost(source, notes=True)))
+            for sample in writer.read(set(self._seen.lost(source, notes=True)))
             for old in sample.locations
             if old.source == source and self._is_lost(sample, old)
         ]
@@ -184,7 +184,7 @@ class Moves:
             self._new_label.setdefault((folder, old), new)
 
     def _is_lost(self, sample: Sample, location: Location) -> bool:
-        state = self._known.state(location, sample.id)
+        state = self._seen.state(location, sample.id)
         return location.source in self._sources and state is not None and not state.listed
 
     def counterpart(self, sample: Sample, old: Location) -> Location | None:

@@ -13,10 +13,10 @@ from raykb.bank.schema import FRAGMENT_ROWS, Sample
 from raykb.bank.writer import Change, Writer
 from raykb.errors import RaykbError
 from raykb.ingest.inheritance import Inheritance, Replacement
-from raykb.ingest.known import KnownLocations, State
 from raykb.ingest.moves import Moves, can_become
 from raykb.ingest.result import AddResult
 from raykb.ingest.rules import ChunkResult, conflict, one_per_file
+from raykb.ingest.seen import SeenLocations, State
 from raykb.io import storage
 from raykb.records import Location
 
@@ -39,7 +39,7 @@ class _Outcome:
 
 @dataclass(frozen=True)
 class Reconciler:
-    known: KnownLocations
+    seen: SeenLocations
     chunk_result: ChunkResult
     moves: Moves
     inheritance: Inheritance
@@ -48,14 +48,14 @@ class Reconciler:
 
     def run(self, writer: Writer, result: AddResult, confirmed: bool) -> None:
         self.moves.find(writer, self.prune)
-        lost = {source: self.known.lost(source) for source in self.sources if self.prune}
+        lost = {source: self.seen.lost(source) for source in self.sources if self.prune}
         doubtful = {
-            *self.known.doubtful(self.sources),
+            *self.seen.doubtful(self.sources),
             *self.chunk_result.relocated,
             *self.moves.ids,
         }
         doubtful.update(*lost.values())
-        successors = defaultdict(set, {id_: {*each} for id_, each in self.known.successors.items()})
+        successors = defaultdict(set, {id_: {*each} for id_, each in self.seen.successors.items()})
         accounted_for = self.chunk_result.relocated | self.moves.ids
         gone = Counter({s: sum(id_ not in accounted_for for id_ in ids) for s, ids in lost.items()})
         for sample, location in self.moves.not_found:
@@ -84,7 +84,7 @@ class Reconciler:
 
     def _check_losses(self, gone: Counter[str]) -> None:
         for source, count in gone.items():
-            size = self.moves.sizes.get(source) or self.known.size(source)
+            size = self.moves.sizes.get(source) or self.seen.size(source)
             if count > _PRUNE_UNASKED * size:
                 raise RaykbError(
                     f"--prune would drop {count:,} of the {size:,} files known from {source}, "
@@ -97,7 +97,7 @@ class Reconciler:
             outcome.counts["replaced"] += 1
             if place in self.chunk_result.duplicates:
                 outcome.counts["duplicates"] -= 1
-            elif not self.known.knew(outcome.replaced[place]):
+            elif not self.seen.knew(outcome.replaced[place]):
                 outcome.counts["added"] -= 1
         recounted.update(outcome.replaced)
         moved = (outcome.moved & self.chunk_result.duplicates) - recounted
@@ -171,14 +171,14 @@ class Reconciler:
 
     def _look(self, sample: Sample, old: Location) -> tuple[Location, State | None]:
         """Where a location is after any move, and what this run saw there."""
-        state = self.known.state(old, sample.id)
+        state = self.seen.state(old, sample.id)
         if old.source not in self.sources:
             now = self.moves.follow(old) or self.moves.taken_along(sample, old)
         else:
             is_lost = state and not (state.listed or state.displaced)
             now = self.moves.follow(old) if is_lost else None
         if now:
-            return now, self.known.state_at(now, self.moves.labels_now(old), sample.id)
+            return now, self.seen.state_at(now, self.moves.labels_now(old), sample.id)
         return old, state
 
     def _file_moved_to(self, sample: Sample, old: Location) -> Location | None:

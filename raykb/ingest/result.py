@@ -39,6 +39,17 @@ class AddResult:
         for name, number in outcomes.items():
             setattr(self, name, getattr(self, name) + number)
 
+    def update(self, part: "AddResult") -> None:
+        """Adds what a worker counted in one batch, or in one part of the listing."""
+        self.unchanged += part.unchanged
+        self.overridden += part.overridden
+        self.duplicates += part.duplicates
+        self.encoded += part.encoded
+        self.conflicts += part.conflicts
+        self.rejected += part.rejected
+        self.labels.update(part.labels)
+        self.passed_over.update(part.passed_over)
+
     def resumed(self) -> "AddResult":
         """For a run that starts over, and will find what it has stored so far unchanged."""
         stored = self.added + self.relabelled + self.moved + self.duplicates

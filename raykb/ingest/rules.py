@@ -3,28 +3,38 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from raykb.bank.schema import Content, Sample
-from raykb.bank.writer import Change, OutdatedError, Writer
-from raykb.ingest.known import KnownLocations
-from raykb.records import Location, Record
+from raykb.bank.schema import Sample
+from raykb.bank.writer import Change
+from raykb.errors import OutdatedError
+from raykb.records import Location
+
+
+class Arrival(NamedTuple):
+    """A row of a source whose id the bank, or an earlier row, may have already."""
+
+    id: str
+    location: Location
+    has_vector: bool  # A worker has encoded it, and holds its content.
+    has_original: bool
+    was_stored: bool  # When the run began.
+    was_surveyed: bool  # False for a sample that is far from all that this run lists.
 
 
 @dataclass
 class ChunkResult:
-    """What one or more chunks did, and what they leave for the end of the run."""
+    """What the rules did with some rows, and what that leaves for the end of the run."""
 
     outcomes: Counter[str] = field(default_factory=Counter)
     conflicts: list[dict[str, Any]] = field(default_factory=list)
     relocated: set[str] = field(default_factory=set)  # Samples with several locations, one new.
     duplicates: set[str] = field(default_factory=set)  # The places that were counted as such.
-    # How many of the samples that the ledger left out each other source shares with this run's.
+    # For each other source, how many samples that were not surveyed it shares with this run's.
     shared: Counter[str] = field(default_factory=Counter)
 
     def update(self, other: "ChunkResult") -> None:
-        self.outcomes.update(other.outcomes)
-        self.conflicts += other.conflicts
+        """Gathers what is left for the end."""
         self.relocated |= other.relocated
         self.duplicates |= other.duplicates
         self.shared.update(other.shared)
@@ -44,65 +54,74 @@ def one_per_file(locations: Iterable[Location]) -> list[Location]:
 
 
 def take_in(
-    records: Sequence[Record], known: KnownLocations, writer: Writer, stored: Mapping[str, Sample]
+    arrivals: Sequence[Arrival], stored: Mapping[str, Sample]
 ) -> tuple[Change, ChunkResult]:
-    if writer.settings.renames != known.renames:
-        raise OutdatedError  # These records were labelled before a class was renamed.
-    change, chunk_result = Change(), ChunkResult()
-    for record in records:
-        id_, location = record.id, record.location
-        sample = change.samples.get(id_) or stored.get(id_)
-        outcome: str | None = "added"
+    """The change's `rewritten` are the samples that need a new row, with an arrival's content."""
+    change, result = Change(), ChunkResult()
+    for arrival in arrivals:
+        sample = change.samples.get(arrival.id) or stored.get(arrival.id)
+        outcome: str | None
         if sample is None or sample.is_away:
-            if record.vector is None:
-                raise OutdatedError  # It was not encoded, being stored, and has since been deleted.
-            if sample:  # Its file is back, and a person's decision still holds.
-                sample = Sample(id_, sample.label, (location,), sample.decision)
-            else:
-                sample = Sample(id_, location.label, (location,))
+            outcome = _add(arrival, sample, change)
         elif sample.is_note:
-            chunk_result.outcomes["overridden"] += 1
-            if sample.label:  # Once a purge has erased that, no location is stored again.
-                change.samples[id_] = seen = _seen_again(sample, location, True)[0]
-                if 0 < len(sample.locations) < len(seen.locations):
-                    chunk_result.relocated.add(id_)
-            continue
-        elif twin := _listed_twice(sample, location):
-            outcome = "duplicates" if twin.label == location.label else None
-            if not outcome:
-                chunk_result.conflicts.append(conflict(id_, sample.label, [twin, location]))
-            sample = _with(sample, twin, twin._replace(archive_size=location.archive_size))
+            outcome = _keep_removed(arrival, sample, change, result)
         else:
-            others = [each.source for each in sample.locations]
-            if location.source not in others and not known.entered(id_):
-                chunk_result.shared.update(others)
-            sample, outcome = _seen_again(sample, location, known.knew(id_))
-            if len(sample.locations) > 1 and outcome != "unchanged":
-                chunk_result.relocated.add(id_)
-
-        if record.vector is not None and (outcome == "added" or _brings_original(record, sample)):
-            change.contents[id_] = Content(record.vector, record.thumbnail, record.data)
-            if record.data:
-                sample = replace(sample, has_original=True)
-        change.samples[id_] = sample
+            outcome = _add_location(arrival, sample, change, result)
         if outcome:
-            chunk_result.outcomes[outcome] += 1
+            result.outcomes[outcome] += 1
         if outcome == "duplicates":
-            chunk_result.duplicates.add(location.place)
-    return change, chunk_result
+            result.duplicates.add(arrival.location.place)
+    return change, result
 
 
-def _brings_original(record: Record, sample: Sample) -> bool:
-    return record.data is not None and not sample.has_original
+def _add(arrival: Arrival, away: Sample | None, change: Change) -> str:
+    if not arrival.has_vector:
+        raise OutdatedError  # It was not encoded, being stored, and has since been deleted.
+    # If its file is back, a person's decision still holds.
+    label, decision = (away.label, away.decision) if away else (arrival.location.label, None)
+    change.samples[arrival.id] = Sample(
+        arrival.id, label, (arrival.location,), decision, arrival.has_original
+    )
+    change.rewritten.add(arrival.id)
+    return "added"
+
+
+def _keep_removed(arrival: Arrival, note: Sample, change: Change, result: ChunkResult) -> str:
+    if note.label:  # Once a purge has erased that, no location is stored again.
+        seen, _ = _seen_again(note, arrival.location, stored_before=True)
+        change.samples[note.id] = seen
+        if 0 < len(note.locations) < len(seen.locations):
+            result.relocated.add(note.id)
+    return "overridden"
+
+
+def _add_location(
+    arrival: Arrival, sample: Sample, change: Change, result: ChunkResult
+) -> str | None:
+    location = arrival.location
+    if twin := _listed_twice(sample, location):
+        if twin.label == location.label:
+            return "duplicates"
+        result.conflicts.append(conflict(sample.id, sample.label, [twin, location]))
+        return None
+    other_sources = [each.source for each in sample.locations]
+    if location.source not in other_sources and not arrival.was_surveyed:
+        result.shared.update(other_sources)
+    sample, outcome = _seen_again(sample, location, arrival.was_stored)
+    if len(sample.locations) > 1 and outcome != "unchanged":
+        result.relocated.add(sample.id)
+    if arrival.has_vector and arrival.has_original and not sample.has_original:
+        sample = replace(sample, has_original=True)
+        change.rewritten.add(sample.id)
+    change.samples[sample.id] = sample
+    return outcome
 
 
 def _listed_twice(sample: Sample, location: Location) -> Location | None:
     """The earlier row of the same file of vectors that has the same path and vector."""
-    if location.is_vector:
-        for other in sample.locations:
-            is_unmarked = not other.archive_size and not other.is_stale
-            if (other.place, other.stamp) == (location.place, location.stamp) and is_unmarked:
-                return other
+    for other in sample.locations if location.is_vector else ():
+        if (other.place, other.stamp) == (location.place, location.stamp) and not other.is_stale:
+            return other
     return None
 
 
@@ -111,11 +130,16 @@ def _with(sample: Sample, old: Location, new: Location) -> Sample:
 
 
 def _seen_again(sample: Sample, new: Location, stored_before: bool) -> tuple[Sample, str | None]:
-    """No outcome means that the labels disagree, which only the end of the run can settle."""
+    """The sample with that location, and how to count the row.
+
+    There is no outcome if the labels disagree, which only the end of the run can settle.
+    """
     locations = list(sample.locations)
     here = [location for location in locations if location.place == new.place]
     own = next((location for location in here if location.source == new.source), None)
     if own and (own.label, own.meta) == (new.label, new.meta):
+        if own.stamp == new.stamp:
+            new = new._replace(archive_size=own.archive_size)
         overridden = sample.decision and new.label != sample.label
         return _with(sample, own, new), "overridden" if overridden else "unchanged"
 

@@ -3,7 +3,7 @@
 import contextlib
 import csv
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -56,24 +56,32 @@ def _json_lines(path: Path) -> Iterator[Write]:
         yield lambda answer: file.write(json.dumps(answer, ensure_ascii=False) + "\n")
 
 
+def to_table(answers: Iterable[dict[str, Any]]) -> pa.Table:
+    """Meta and scores become JSON text, because their keys differ from row to row."""
+
+    def flat(answer: dict[str, Any]) -> dict[str, Any]:
+        if "error" in answer:
+            return answer
+        return answer | {
+            "meta": meta_text(answer["meta"]),
+            "neighbors": [each | {"meta": meta_text(each["meta"])} for each in answer["neighbors"]],
+            "scores": json.dumps(answer["scores"], ensure_ascii=False),
+        }
+
+    return pa.Table.from_pylist(list(map(flat, answers)), _SCHEMA)
+
+
 @contextlib.contextmanager
 def _parquet(path: Path) -> Iterator[Write]:
-    rows: list[dict[str, Any]] = []
-
-    def flat(row: dict[str, Any]) -> dict[str, Any]:
-        return row | {"meta": meta_text(row["meta"])}
+    waiting: list[dict[str, Any]] = []
 
     def flush() -> None:
-        writer.write_table(pa.Table.from_pylist(rows, _SCHEMA))
-        rows.clear()
+        writer.write_table(to_table(waiting))
+        waiting.clear()
 
     def write(answer: dict[str, Any]) -> None:
-        if "error" not in answer:
-            neighbors = [flat(each) for each in answer["neighbors"]]
-            scores = json.dumps(answer["scores"], ensure_ascii=False)
-            answer = flat(answer) | {"neighbors": neighbors, "scores": scores}
-        rows.append(answer)
-        if len(rows) == 4096:
+        waiting.append(answer)
+        if len(waiting) == 4096:
             flush()
 
     with pq.ParquetWriter(path, _SCHEMA) as writer:

@@ -20,7 +20,8 @@ from raykb.io.storage import PathLike
 from raykb.patches import heat_map, pipeline
 from raykb.patches.model import Explanation, Model
 from raykb.patches.recipe import Recipe
-from raykb.pipelines.classify import Queries, Query, as_list
+from raykb.pipelines.queries import GivenQueries, Query, as_list
+from raykb.pipelines.query_job import read_here
 from raykb.progress import Progress, silent
 from raykb.records import clean_label
 from raykb.sources import SourceOptions
@@ -111,7 +112,7 @@ class PatchModel:
             images=storage.resolve_optional(images),
             command="raykb patches fit",
         )
-        queries = Queries.of(given, source_options, None)
+        queries = GivenQueries.of(given, source_options, None)
         return pipeline.fit(self.address, queries, recipe, self._engines, self._progress)
 
     def classify(self, queries: Query | Iterable[Query], **options: Any) -> list[Answer | Failure]:
@@ -145,7 +146,7 @@ class PatchModel:
         source_options = SourceOptions(
             labelled=False, path_column=path_column, images=storage.resolve_optional(images)
         )
-        listed = Queries.of(given, source_options, None)
+        listed = GivenQueries.of(given, source_options, None)
         writing = answer_files.writing(out) if out else contextlib.nullcontext()
         with writing as write:
             for outcome in pipeline.classify(model, listed, self._engines, self._progress):
@@ -186,7 +187,7 @@ class PatchModel:
             command=f"raykb patches eval {shlex.quote(self.address)}",
             several=True,
         )
-        queries = Queries.of(as_list(source), source_options, None)
+        queries = GivenQueries.of(as_list(source), source_options, None)
         scoring = Scoring(sizes=model.classes, choices=model.classes, version=0)
         for outcome in pipeline.classify(model, queries, self._engines, self._progress):
             scoring.take(outcome)
@@ -207,8 +208,8 @@ class PatchModel:
         if label is not None and label not in model.classes:
             some = ", ".join(list(model.classes)[:20])
             raise NotFoundError(f"The model has no class {label!r}. It has {some}.")
-        listed = Queries.of([image], SourceOptions(labelled=False), None)
-        records = (record for piece in listed.work.pieces() for record in piece())
+        listed = GivenQueries.of([image], SourceOptions(labelled=False), None)
+        records = read_here(listed)
         record, *others = itertools.islice(records, 2)
         if others:
             raise RaykbError(f"explain takes one image. Name one, such as {record.location.uri}.")

@@ -9,23 +9,30 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 
-from raykb import encoders, ids
+from raykb import batches, encoders, ids
 from raykb.encoders import Fingerprint
-from raykb.encoders.embedding import Decoder, batched
+from raykb.encoders.embedding import Decoder
 from raykb.errors import RaykbError
-from raykb.execution.engines import Engine, Engines
+from raykb.execution.engines import Engines
+from raykb.execution.executor import Executor
+from raykb.execution.local import LocalExecutor
+from raykb.execution.steps import ModelStep
 from raykb.ingest.result import AddResult
 from raykb.io import cache, storage
 from raykb.patches.examples import Examples
 from raykb.patches.model import FORMAT, Model
 from raykb.patches.recipe import Recipe
 from raykb.patches.training import Run, Training, run_here
-from raykb.pipelines.answering import Outcome
-from raykb.pipelines.classify import Queries
+from raykb.pipelines import outcomes
+from raykb.pipelines.classifier import Outcome
+from raykb.pipelines.queries import Queries
+from raykb.pipelines.query_job import QueryJob, query_job
+from raykb.pipelines.steps import Decode
 from raykb.progress import Progress
-from raykb.records import Piece, Record
+from raykb.records import Record
 from raykb.results import Result
 from raykb.vote.answer import Answer, Failure
 
@@ -61,54 +68,49 @@ def decoder_for(recipe: Recipe) -> Decoder:
     )
 
 
-def _decoded(decoder: Decoder, piece: Piece) -> Iterator[Record]:
-    return map(decoder, piece())
-
-
 @contextlib.contextmanager
-def reading(
-    queries: Queries, recipe: Recipe, engine: Engine, progress: Progress
-) -> Iterator[tuple[Examples, list[dict[str, str]]]]:
+def reading(job: QueryJob, recipe: Recipe) -> Iterator[tuple[Examples, list[dict[str, str]]]]:
     """The usable images, in a file that lasts as long as the context, and the rejected ones."""
-    tally, total = AddResult(), queries.work.count
+    found, decoder = AddResult(), decoder_for(recipe)
 
     def usable() -> Iterator[Record]:
-        decode = functools.partial(_decoded, decoder_for(recipe))
-        for done, record in enumerate(engine.run(decode, queries.work.pieces()), 1):
-            progress("Reading", done, max(done, total))
-            if record.error:
-                tally.rejected.append({"uri": record.location.uri, "reason": record.error})
-            else:
-                tally.labels[record.location.label] += 1
-                yield record
-        tally.check_rejections(list(queries.paths) or ["the source"], kept="")
+        for batch in job.run(lambda _: [Decode(decoder)], decoder.fingerprint, "Reading"):
+            for record in batches.to_records(batch.table.get(), decoder.fingerprint.input_shape):
+                if record.error:
+                    found.rejected.append({"uri": record.location.uri, "reason": record.error})
+                else:
+                    found.labels[record.location.label] += 1
+                    yield record
+        found.check_rejections(job.queries.paths or ["the source"], kept="")
 
     cache.folder().mkdir(parents=True, exist_ok=True)
     # Not in the usual folder for such files, which may be held in memory.
     with tempfile.TemporaryFile(dir=cache.folder()) as file:
         with storage.writing_to(str(cache.folder())):
             examples = Examples.stored(usable(), recipe.side, file)
-        yield examples, tally.rejected
+        yield examples, found.rejected
 
 
-def _arrays(work: Callable[[Any], Iterable[torch.Tensor]], item: Any) -> Iterator[np.ndarray]:
-    return (each.numpy() for each in work(item))  # They pickle several times as fast as tensors.
+def _features(work: Callable[[Any], Iterable[torch.Tensor]], item: Any) -> list[np.ndarray]:
+    return [each.numpy() for each in work(item)]  # They pickle several times as fast as tensors.
 
 
-def spreading(engine: Engine) -> Run:
-    """A GPU here works out features faster than workers could send them."""
+def spreading(executor: Executor) -> Run:
+    """Has the workers compute features, unless they are here anyway or a GPU here is faster."""
 
-    def run(work: Any, batches: Iterable[np.ndarray]) -> Iterator[torch.Tensor]:
-        return map(torch.from_numpy, engine.run(functools.partial(_arrays, work), batches))
+    def run(work: Any, items: Iterable[np.ndarray]) -> Iterator[torch.Tensor]:
+        results = executor.map(functools.partial(_features, work), items)
+        return (torch.tensor(array) for _, arrays in results for array in arrays)
 
-    return run if device() == "cpu" else run_here
+    return run_here if device() != "cpu" or isinstance(executor, LocalExecutor) else run
 
 
 @contextlib.contextmanager
-def sharing_cores(engine: Engine, engines: Engines) -> Iterator[None]:
+def sharing_cores(executor: Executor) -> Iterator[None]:
     """Beside workers on all cores, more threads here would mostly wait for each other."""
     threads = torch.get_num_threads()
-    torch.set_num_threads(threads if engine is engines.local else max(1, threads // 3))
+    is_alone = isinstance(executor, LocalExecutor)
+    torch.set_num_threads(threads if is_alone else max(1, threads // 3))
     try:
         yield
     finally:
@@ -121,9 +123,9 @@ def fit(
     """Until the model is stored, the same images and recipe go on from where they were."""
     with (
         storage.replacing(address) as file,
-        engines.start(queries.paths.values(), queries.work.count) as engine,
-        reading(queries, recipe, engine, progress) as (examples, rejected),
-        sharing_cores(engine, engines),
+        query_job(queries, engines, progress) as job,
+        reading(job, recipe) as (examples, rejected),
+        sharing_cores(job.executor),
     ):
         if len(examples.classes) < 2:
             raise RaykbError(
@@ -132,7 +134,8 @@ def fit(
             )
         name = ids.of(repr((FORMAT, recipe, examples.digest, device())).encode())
         checkpoint = cache.folder() / f"patches-{name}.checkpoint"
-        training = Training(examples, recipe, device(), spreading(engine), checkpoint, progress)
+        run = spreading(job.executor)
+        training = Training(examples, recipe, device(), run, checkpoint, progress)
         model, right = training.run()
         file.write_bytes(model.to_bytes())
     checkpoint.unlink(missing_ok=True)
@@ -142,7 +145,7 @@ def fit(
 
 def _outcomes(model: Model, records: Iterable[Record]) -> Iterator[Outcome]:
     labels = list(model.classes)
-    for batch in batched(records, 32):
+    for batch in batches.batched(records, 32):
         pixels = [each.pixels for each in batch if each.pixels is not None]
         scored = iter(model.scores(np.stack(pixels)) if pixels else ())
         for record in batch:
@@ -159,20 +162,29 @@ def _outcomes(model: Model, records: Iterable[Record]) -> Iterator[Outcome]:
             yield Outcome(answer, record)
 
 
-def _classified(model: Model, piece: Piece) -> Iterator[Outcome]:
-    return _outcomes(model, _decoded(decoder_for(model.recipe), piece))
+@dataclass(eq=False)
+class ScorePatches(ModelStep):
+    """Pixels to answers."""
+
+    model: Model
+
+    def start(self, threads: int | None) -> None:
+        if threads:
+            torch.set_num_threads(threads)
+        if device() == "cuda":
+            self.model.cuda()
+
+    def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
+        side = self.model.recipe.side
+        records = batches.to_records(batch, (side, side, 3))
+        yield outcomes.to_table(list(_outcomes(self.model, records)), details=True)
 
 
 def classify(
     model: Model, queries: Queries, engines: Engines, progress: Progress
 ) -> Iterator[Outcome]:
-    pieces, total = queries.work.pieces(), queries.work.count
-    with engines.start(queries.paths.values(), total) as engine:
-        if device() == "cpu":
-            outcomes = engine.run(functools.partial(_classified, model), pieces)
-        else:
-            records = engine.run(functools.partial(_decoded, decoder_for(model.recipe)), pieces)
-            outcomes = _outcomes(model.cuda(), records)
-        for done, outcome in enumerate(outcomes, 1):
-            progress("Classifying", done, max(done, total))
-            yield outcome
+    decoder = decoder_for(model.recipe)
+    steps = [Decode(decoder), ScorePatches(model)]
+    with query_job(queries, engines, progress) as job:
+        for batch in job.run(lambda _: steps, decoder.fingerprint, "Classifying"):
+            yield from outcomes.outcomes_in(batch.table.get())

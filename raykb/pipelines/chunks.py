@@ -1,35 +1,59 @@
-"""Cutting a stream of records into the chunks that are committed."""
+"""Gathering batches into chunks, each of which one worker writes as one file."""
 
+import collections
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
 from raykb.bank.schema import FRAGMENT_ROWS
-from raykb.errors import RaykbError
-from raykb.records import Record
+from raykb.execution.executor import Ref, UntilFailure
 
 COMMIT_SECONDS = 60.0
 _CHUNK_BYTES = 2**27
 
+Part = TypeVar("Part")
+Written = TypeVar("Written")
 
-def in_chunks(
-    records: Iterable[Record], seconds: float, commit: Callable[[list[Record]], None]
-) -> None:
-    """Commits whenever a chunk is full or old, and what is in hand when the stream fails."""
-    remaining = iter(records)
-    while True:
-        chunk: list[Record] = []
-        size, deadline = 0, time.monotonic() + seconds
-        try:
-            for record in remaining:
-                chunk.append(record)
-                size += len(record.data or b"") + len(record.thumbnail or b"")
-                full = len(chunk) == FRAGMENT_ROWS or size >= _CHUNK_BYTES
-                if full or time.monotonic() > deadline:
-                    break
-        except (RaykbError, KeyboardInterrupt):
-            if chunk:
-                commit(chunk)
-            raise
-        if not chunk:
-            return
-        commit(chunk)
+
+class Size(NamedTuple):
+    rows: int
+    picture_bytes: int = 0
+
+
+def write_in_chunks(
+    parts: Iterable[tuple[Part, Size]],
+    start_writing: Callable[[list[Part]], Ref[Written]],
+    *,
+    seconds: float,
+    at_once: int,
+) -> Iterator[tuple[list[Part], Written]]:
+    """Starts to write a chunk when it is full or `seconds` old, and yields the written in order.
+
+    If `parts` fails or is interrupted, what is in hand is written and yielded first.
+    """
+    writing = collections.deque[tuple[list[Part], Ref[Written]]]()
+    chunk: list[Part] = []
+    rows = size = 0
+    deadline = time.monotonic() + seconds
+
+    def close_chunk() -> None:
+        nonlocal chunk, rows, size, deadline
+        if chunk:
+            writing.append((chunk, start_writing(chunk)))
+        chunk, rows, size, deadline = [], 0, 0, time.monotonic() + seconds
+
+    stream = UntilFailure(parts)
+    for part, more in stream:
+        if rows + more.rows > FRAGMENT_ROWS:
+            close_chunk()
+        chunk.append(part)
+        rows, size = rows + more.rows, size + more.picture_bytes
+        if rows >= FRAGMENT_ROWS or size >= _CHUNK_BYTES or time.monotonic() > deadline:
+            close_chunk()
+        while writing and (len(writing) > at_once or writing[0][1].is_ready()):
+            done, written = writing.popleft()
+            yield done, written.get()
+    close_chunk()
+    for done, written in writing:
+        yield done, written.get()
+    stream.raise_failure()

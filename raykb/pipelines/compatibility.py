@@ -12,9 +12,9 @@ from raykb.io.images import Fit
 from raykb.sources import Archive, SourceOptions
 
 
-def reading_for(reading: SourceOptions, encoder: str | None) -> SourceOptions:
+def source_options_for(options: SourceOptions, encoder: str | None) -> SourceOptions:
     """Of a table with both paths and embeddings, a bank without an encoder takes the embeddings."""
-    return replace(reading, vectors_only=encoder == NONE)
+    return replace(options, vectors_only=encoder == NONE)
 
 
 def for_adding(

@@ -1,5 +1,6 @@
-"""`index`: train a quantiser, code the fragments, and find the least effort that meets a recall."""
+"""`index`: train a quantiser, code the fragments, and tune the search to a recall."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -10,14 +11,15 @@ from statistics import fmean
 import numpy as np
 
 from raykb import vectors
-from raykb.bank import commits
 from raykb.bank.commits import Command
 from raykb.bank.index import LEAST_ROWS, Index
+from raykb.bank.purge_mark import PurgeMark, retry_after_purge
 from raykb.bank.settings import IndexSetting
 from raykb.bank.snapshot import Snapshot
-from raykb.bank.writer import Change, OutdatedError, Writer
-from raykb.errors import RaykbError, StorageError
+from raykb.bank.writer import Change, Writer
+from raykb.errors import OutdatedError, RaykbError
 from raykb.execution.engines import Engines
+from raykb.execution.executor import Executor
 from raykb.progress import Progress
 from raykb.results import Result
 from raykb.search.params import TUNED_K, SearchParams
@@ -45,15 +47,17 @@ def index(
 ) -> IndexResult:
     if not 0.5 <= recall < 1:
         raise RaykbError(f"--recall must be at least 0.5 and below 1, not {recall}.")
-    while _covered(bank):
-        mark = commits.purge_mark(bank.address)
-        try:
-            return _build(bank, recall, shards, engines, progress, mark)
-        except (OutdatedError, StorageError) as error:
-            if isinstance(error, StorageError) and commits.purge_mark(bank.address) == mark:
-                raise
-            bank = bank.latest()  # A purge took its files, or a reindex its vectors.
-    return IndexResult(bank.version, bank.count(), 0, 1.0)
+
+    def attempt(mark: PurgeMark) -> IndexResult:
+        latest = bank.latest()
+        if not _covered(latest):
+            return IndexResult(latest.version, latest.count(), indexed=0, recall=1.0)
+        with engines.start([bank.address]) as executor:
+            return _build(latest, recall, shards, executor, progress, mark)
+
+    while True:
+        with contextlib.suppress(OutdatedError):  # A reindex replaced the vectors.
+            return retry_after_purge(bank.address, attempt)
 
 
 def drop(bank: Snapshot) -> IndexResult:
@@ -76,38 +80,48 @@ def _build(
     bank: Snapshot,
     recall: float,
     shards: int | None,
-    engines: Engines,
+    executor: Executor,
     progress: Progress,
-    mark: bytes,
+    mark: PurgeMark,
 ) -> IndexResult:
-    from raykb.search.quantiser import Quantiser, lists_for, samples_for
-
     progress("Training")
     stored, rows = Index(bank.address, uuid.uuid4().hex), bank.count()
-    stored.create(Quantiser.train(_sample(bank, samples_for(rows)), lists_for(rows)))
+    executor.submit(functools.partial(_train_the_quantiser, bank, stored)).get()
 
-    def cover(version: Snapshot) -> list[str]:
-        if commits.purge_mark(bank.address) != mark:
-            raise OutdatedError
-        missing = stored.missing(version)
-        for done, fragment in enumerate(missing, 1):
-            stored.cover(version, fragment)
+    def code_missing(version: Snapshot) -> list[str]:
+        mark.check()
+        missing = [fragment.fragment_id for fragment in stored.missing(version)]
+        coded = executor.map(functools.partial(_write_codes, version, stored), missing)
+        for done, _ in enumerate(coded, 1):
             progress("Coding", done, len(missing))
         return []
 
-    cover(bank)
+    code_missing(bank)
     progress("Measuring recall")
-    with engines.start([bank.address], images=0, vectors=_PROBES) as engine:
-        params, reached = _least_effort(engine.sharded(bank, shards), stored, rows, recall)
+    tune = functools.partial(_tune, executor.sharded(bank, shards), stored, rows, recall)
+    params, reached = executor.submit(tune).get()
     setting = IndexSetting(
         stored.name, bank.fingerprint.digest, params.lists, params.candidates, rows, reached
     )
     writer = Writer(bank.address, bank.fingerprint, Command("index"))
     # Fragments that came meanwhile are coded first, and later ones by their writers.
-    writer.change(cover, lambda _: (_with_index(writer, setting), None))
+    writer.change(code_missing, lambda _: (_with_index(writer, setting), None))
     done = writer.snapshot
     assert done
-    return IndexResult(done.version, done.count(), _covered(done), reached, *params[1:])
+    return IndexResult(
+        done.version, done.count(), _covered(done), reached, params.lists, params.candidates
+    )
+
+
+def _train_the_quantiser(bank: Snapshot, stored: Index) -> None:
+    from raykb.search.quantiser import Quantiser, lists_for, samples_for
+
+    rows = bank.count()
+    stored.create(Quantiser.train(_sample(bank, samples_for(rows)), lists_for(rows)))
+
+
+def _write_codes(bank: Snapshot, stored: Index, fragment_id: int) -> None:
+    stored.cover(bank, bank.dataset.get_fragment(fragment_id))
 
 
 def _sample(bank: Snapshot, count: int) -> np.ndarray:
@@ -121,10 +135,13 @@ def _sample(bank: Snapshot, count: int) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def _least_effort(
+def _tune(
     sharded: ShardedBank, stored: Index, rows: int, target: float
 ) -> tuple[SearchParams, float]:
-    """Samples of the bank are the queries. Each finds itself, which does not count."""
+    """The cheapest search that reaches the target, and its recall.
+
+    Samples of the bank are the queries. Each finds itself, which does not count.
+    """
     queries = np.stack([probe.vector for probe in sharded.probes(_PROBES)])
     # By distance, so that one of several equal samples is as good as another.
     farthest = sharded.search(queries, TUNED_K + 1).distances[:, -1:]
@@ -138,20 +155,20 @@ def _least_effort(
 
     total = len(stored.quantiser.centers)
     choices = [lists for lists in _LISTS if lists < total] + [min(total, _LISTS[-1])]
-    efforts = sorted(
+    untried = sorted(
         itertools.starmap(SearchParams, itertools.product([stored.name], choices, _CANDIDATES)),
         key=cost,
     )
     # Recall grows with both numbers, so each trial rules out all that are below it or dearer.
     best, most = None, 0.0
-    while efforts:
-        tried = efforts[len(efforts) // 2]
+    while untried:
+        tried = untried[len(untried) // 2]
         if (reached := recall(tried)) >= target:
-            best, efforts = (tried, reached), efforts[: len(efforts) // 2]
+            best, untried = (tried, reached), untried[: len(untried) // 2]
         else:
             most = max(most, reached)
-            efforts = [
-                e for e in efforts if e.lists > tried.lists or e.candidates > tried.candidates
+            untried = [
+                e for e in untried if e.lists > tried.lists or e.candidates > tried.candidates
             ]
     if not best:
         raise RaykbError(

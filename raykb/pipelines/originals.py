@@ -1,50 +1,49 @@
 """Finding the bytes of stored samples again: in the bank, in their files, or inside archives."""
 
-import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
+
+import pyarrow as pa
 
 from raykb import ids, limits, sources
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError, StorageError
+from raykb.execution.executor import WEIGHT
+from raykb.execution.steps import Step
 from raykb.io import storage
-from raykb.records import Location, Piece, Record
-from raykb.sources.pieces import FILES_A_PIECE, Reader, packed_piece
+from raykb.pipelines.steps import in_batches
+from raykb.records import Location, Record
 
 IN_BANK = Location("", "the bank's copy")
 MISSING, CHANGED = "missing", "changed"
 
-_Wanted = list[tuple[str, Any]]  # Ids, each with its location or its row.
+_BANK, _FILES = "bank", "files"  # Any other holder is the address of an archive.
+_GROUP_SIZE = 32  # For those two. An archive is read once, for all that is wanted of it.
+_WANTED = pa.struct([("id", pa.string()), ("uri", pa.string()), ("row", pa.uint64())])
+_SCHEMA = pa.schema({"holder": pa.string(), "wanted": pa.list_(_WANTED), WEIGHT: pa.float32()})
+_Wanted = list[dict[str, Any]]
 
 
-def pieces(bank: Snapshot, wanted: Iterable[tuple[str, int, Location]]) -> tuple[list[Piece], int]:
-    """Pieces that give a record for each id, with its very bytes or an error; and how many."""
-    found: list[Piece] = []
-    groups: dict[str, _Wanted] = defaultdict(list)
-    readers: dict[str, Reader] = {
-        "bank": functools.partial(_from_bank, bank.address, bank.version),
-        "files": _from_files,
-    }
+def work_list(wanted: Iterable[tuple[str, int, Location]]) -> pa.Table:
+    """Takes each sample's id, its row in the bank, and the location to read it from."""
+    tables, groups = [_SCHEMA.empty_table()], defaultdict[str, list[tuple[str, str, int]]](list)
 
-    def close(group: str) -> None:
-        reader = readers.get(group) or functools.partial(_from_archive, group)
-        found.append(packed_piece(reader, groups.pop(group)))
+    def close(holder: str) -> None:
+        group = groups.pop(holder)
+        tables.append(pa.table([[holder], [group], [len(group)]], schema=_SCHEMA))
 
-    count = 0
     for id_, row, location in wanted:
-        count += 1
-        group = (
-            "bank" if location == IN_BANK else "files" if location.is_file else file_of(location)
-        )
-        groups[group].append((id_, row if location == IN_BANK else location.uri))
-        if group in readers and len(groups[group]) == FILES_A_PIECE:
-            close(group)
-    for group in list(groups):
-        close(group)
-    return found, count
+        holder = _BANK if location == IN_BANK else _FILES if location.is_file else file_of(location)
+        groups[holder].append((id_, location.uri, row))
+        if holder in (_BANK, _FILES) and len(groups[holder]) == _GROUP_SIZE:
+            close(holder)
+    for holder in list(groups):
+        close(holder)
+    return pa.concat_tables(tables).combine_chunks()
 
 
 def file_of(location: Location) -> str:
@@ -53,30 +52,47 @@ def file_of(location: Location) -> str:
     return re.split(r"(?i)(?<=\.tar)#|(?<=\.gz)#|(?<=\.tgz)#|(?<=\.parquet)#", location.uri)[0]
 
 
-def _from_bank(address: str, version: int, wanted: _Wanted) -> Iterator[Record]:
-    table = Snapshot.open(address).at(version).take((row for _, row in wanted), ["id", "original"])
-    return (Record(IN_BANK, row["id"], row["original"]) for row in table.to_pylist())
+@dataclass(frozen=True)
+class ReadOriginals(Step):
+    """Gives a record for each wanted id, with its very bytes or an error."""
+
+    bank: Snapshot
+
+    def __call__(self, work: pa.Table) -> Iterator[pa.Table]:
+        groups = zip(work["holder"].to_pylist(), work["wanted"], strict=True)
+        return in_batches(
+            record for holder, wanted in groups for record in self._read(holder, wanted.as_py())
+        )
+
+    def _read(self, holder: str, wanted: _Wanted) -> Iterator[Record]:
+        if holder == _BANK:
+            table = self.bank.take((each["row"] for each in wanted), ["id", "original"])
+            return (Record(IN_BANK, row["id"], row["original"]) for row in table.to_pylist())
+        return _from_files(wanted) if holder == _FILES else _from_archive(holder, wanted)
 
 
 def _from_files(wanted: _Wanted) -> Iterator[Record]:
-    def read(id_: str, uri: str) -> Record:
-        location = Location("", uri)
-        if not (file := storage.find(uri)) or file.is_folder:
+    def read(each: dict[str, Any]) -> Record:
+        id_, location = each["id"], Location("", each["uri"])
+        file = storage.find(location.uri)
+        if not file or file.is_folder:
             return Record(location, id_, error=MISSING)
-        if file.size > limits.FILE_BYTES or ids.of(data := storage.read(uri)) != id_:
+        data = storage.read(location.uri) if file.size <= limits.FILE_BYTES else b""
+        if ids.of(data) != id_:
             return Record(location, id_, error=CHANGED)
         return Record(location, id_, data)
 
     with ThreadPoolExecutor(8) as pool:
-        yield from pool.map(read, *zip(*wanted, strict=True))
+        yield from pool.map(read, wanted)
 
 
 def _from_archive(address: str, wanted: _Wanted) -> Iterator[Record]:
-    left, file = dict(wanted), storage.find(address)
+    left, file = {each["id"]: each["uri"] for each in wanted}, storage.find(address)
     try:
         for data in sources.every_image(file) if file else ():
-            if uri := left.pop(id_ := ids.of(data), None):
-                yield Record(Location("", uri), id_, data)
+            id_ = ids.of(data)
+            if id_ in left:
+                yield Record(Location("", left.pop(id_)), id_, data)
     except StorageError:
         raise
     except RaykbError:

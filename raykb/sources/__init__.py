@@ -20,6 +20,7 @@ __all__ = [
     "Reading",
     "check_options",
     "every_image",
+    "is_archive",
     "is_manifest",
     "listing",
     "locate",
@@ -61,16 +62,24 @@ def check_options(entries: Sequence[storage.Entry], options: SourceOptions) -> N
 
 
 def listing(
-    source: storage.Entry, options: SourceOptions, passed_over: Counter[str] | None = None
+    source: storage.Entry,
+    options: SourceOptions,
+    passed_over: Counter[str] | None = None,
+    children: Sequence[storage.Entry] | None = None,
 ) -> Iterator[Record | Archive]:
     """What a source holds, without reading an image: unread files, and archives of many.
 
     Once all is listed, `passed_over` has counted the files of a folder that were not read, by
     their suffix in lower case: ".dcm", or "" for none. Hidden files and a system's own don't count.
+    `children` limits the listing of a folder to some of its entries.
     """
     if source.is_folder:
-        yield from _folder(source, options, Counter() if passed_over is None else passed_over)
-    elif _is_tar(source) or _is_parquet(source):
+        if children is None:
+            children = storage.children(source.address)
+            folder.refuse_layouts(source.address, children, options)
+        counts = Counter[str]() if passed_over is None else passed_over
+        yield from _folder(source, children, options, counts)
+    elif is_archive(source):
         yield from _archive(source, source.address, options)
     elif storage.suffix(source.address) in manifest.SUFFIXES:
         yield from manifest.listing(manifest.read(source.address, options), source.address, options)
@@ -94,6 +103,10 @@ def is_manifest(source: storage.Entry) -> bool:
     return suffix in manifest.SUFFIXES or (suffix == ".parquet" and parquet.may_list_paths(source))
 
 
+def is_archive(file: storage.Entry) -> bool:
+    return _is_tar(file) or _is_parquet(file)
+
+
 def _is_tar(file: storage.Entry) -> bool:
     return not file.is_folder and file.name.lower().endswith(webdataset.SUFFIXES)
 
@@ -104,12 +117,13 @@ def _is_parquet(file: storage.Entry) -> bool:
 
 def _uses(source: storage.Entry, option: str, options: SourceOptions) -> bool:
     if source.is_folder:
+        children = storage.children(source.address)
         if not any(is_image(file) for file, _ in walk(source.address)):
-            shards = _shards(source.address, options)
+            shards = _shards(children, options)
             return any(_uses(shard, option, options) for shard in shards)
         if option == "label_column" and options.label_column == FOLDER_NAMES:
             return True
-        parts = folder.parts(source.address, options)
+        parts = folder.parts(source.address, options, children)
         return option != "images" and any(isinstance(part, Manifest) for part in parts)
     if _is_parquet(source):
         return parquet.uses(source, option, options)
@@ -121,10 +135,13 @@ def _uses(source: storage.Entry, option: str, options: SourceOptions) -> bool:
 
 
 def _folder(
-    source: storage.Entry, options: SourceOptions, passed_over: Counter[str]
+    source: storage.Entry,
+    children: Sequence[storage.Entry],
+    options: SourceOptions,
+    passed_over: Counter[str],
 ) -> Iterator[Record | Archive]:
     has_images, others = False, Counter[str]()
-    for item in folder.listing(source.address, options):
+    for item in folder.listing(source.address, options, children):
         if isinstance(item, Record):
             has_images = True
             yield item
@@ -135,7 +152,7 @@ def _folder(
         else:
             others[storage.suffix(item.address)] += 1
     if not has_images:
-        shards = _shards(source.address, options)
+        shards = _shards(children, options)
         if options.labelled:
             folder.refuse_split_shards(source.address, shards)
         for shard in shards:
@@ -144,15 +161,14 @@ def _folder(
     passed_over.update(+others)
 
 
-def _shards(address: str, options: SourceOptions) -> list[storage.Entry]:
-    """The archives that a folder without images stands for."""
-    files = storage.children(address)
+def _shards(files: Sequence[storage.Entry], options: SourceOptions) -> list[storage.Entry]:
+    """Of the entries of a folder without images, the archives that it stands for."""
     # Beside each tar, img2dataset writes a table of the links that it was made from.
     beside = {file.address.rpartition(".t")[0] + ".parquet" for file in files if _is_tar(file)}
     return [
         file
         for file in files
-        if (_is_tar(file) or _is_parquet(file)) and not file.is_dangling
+        if is_archive(file) and not file.is_dangling
         if not (file.address in beside and parquet.as_manifest(file, options))
     ]
 

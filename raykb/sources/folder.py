@@ -19,11 +19,11 @@ _SPLIT_WORD = re.compile(f"(?<![a-z])({'|'.join(_SPLITS)})(?![a-z])")
 _FILLER = re.compile(r"([\W\d_]|images?|imgs?|data|set|seg|v)*")
 
 
-def listing(root: str, options: SourceOptions) -> Iterator[Record | storage.Entry]:
-    """A record for each image, and each other file as it is."""
-    if options.reads_labels:
-        _refuse_layouts(root, options)
-    for part in parts(root, options):
+def listing(
+    root: str, options: SourceOptions, children: Sequence[storage.Entry]
+) -> Iterator[Record | storage.Entry]:
+    """A record for each image, and each other file as it is, in or below those children of root."""
+    for part in parts(root, options, children):
         if isinstance(part, Manifest):
             yield from folder_tables.listing(part, root, options)
         elif is_image(part[0]):
@@ -35,13 +35,13 @@ def listing(root: str, options: SourceOptions) -> Iterator[Record | storage.Entr
 
 
 def parts(
-    root: str, options: SourceOptions
+    root: str, options: SourceOptions, children: Sequence[storage.Entry]
 ) -> Iterator[Manifest | tuple[storage.Entry, tuple[str, ...]]]:
     """As `walk`, but a table that labels a folder stands for all that is below that folder."""
     tables: dict[str, Manifest] = {}
 
     def list_folder(folder: str) -> list[storage.Entry]:
-        entries = storage.children(folder)
+        entries = list(children) if folder == root else storage.children(folder)
         if options.reads_labels and (
             table := folder_tables.find(folder, entries, options, is_source=folder == root)
         ):
@@ -63,11 +63,11 @@ def _is_split(name: str) -> bool:
     return found == 1 and bool(_FILLER.fullmatch(rest))
 
 
-def _refuse_layouts(root: str, options: SourceOptions) -> None:
-    """Stops where the subfolders are plainly no classes."""
-    entries = storage.children(root)
-    _refuse_splits(root, entries, options)
-    _refuse_download_folders(root, entries, options)
+def refuse_layouts(root: str, entries: Sequence[storage.Entry], options: SourceOptions) -> None:
+    """Stops where the subfolders would give the labels, but are plainly no classes."""
+    if options.reads_labels:
+        _refuse_splits(root, entries, options)
+        _refuse_download_folders(root, entries, options)
 
 
 def _refuse_splits(root: str, entries: Sequence[storage.Entry], options: SourceOptions) -> None:

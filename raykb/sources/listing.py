@@ -7,7 +7,7 @@ from raykb import ids, limits
 from raykb.encoders import Fingerprint
 from raykb.errors import RaykbError, UnusableError
 from raykb.io import storage
-from raykb.records import OR, Location, Piece, Record, clean_label
+from raykb.records import OR, Location, Record, clean_label
 
 MISSING = "the file is missing"  # How such a rejection starts. Advice may follow.
 
@@ -60,16 +60,20 @@ class SourceOptions:
 class Archive:
     """One file that holds many samples. All their locations carry its stamp."""
 
-    address: str
-    stamp: str
-    pieces: list[Piece]
-    count: int  # A guess for a tar shard.
+    location: Location  # Of the file as a whole.
+    # The pieces that can be read alone, each with its number of samples: a Parquet file's row
+    # groups, or a whole tar shard with a guess.
+    pieces: dict[int, int]
     # Only for a file of vectors:
     dimension: int | None = None
     fingerprint: Fingerprint | None = None
     lacks_files: bool = False  # It lists images, which would have been read had they been found.
     # Only for a tar shard: its stamp in release 0.1.0, which holds if it `reads_as_before`.
     earlier_stamp: str = ""
+
+    @property
+    def address(self) -> str:
+        return self.location.uri
 
 
 def archive_location(
@@ -96,13 +100,13 @@ def file_record(source: str, file: storage.Entry, label: str, meta: str = "{}") 
 
 
 def checked_record(location: Location, size: int, data: bytes | None = None) -> Record:
+    uri = location.uri.encode(errors="replace").decode()
+    if uri != location.uri:
+        source = location.source.encode(errors="replace").decode()
+        printable = location._replace(source=source, uri=uri, label="", meta="{}")
+        return Record(printable, error="its name is not valid UTF-8; rename it")
     try:
         limits.check_file_size(size)
     except UnusableError as error:
         return Record(location, error=str(error))
-    if (uri := location.uri.encode(errors="replace").decode()) != location.uri:
-        return Record(
-            location._replace(uri=uri, label="", meta="{}"),
-            error="its name is not valid UTF-8; rename it",
-        )
     return Record(location, data=data)

@@ -1,9 +1,8 @@
 """Parquet files of vectors, of embedded images as Hugging Face writes them, or of paths."""
 
 import contextlib
-import functools
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -17,7 +16,7 @@ from raykb import ids, vectors
 from raykb.encoders.fingerprint import FINGERPRINT_KEY, Fingerprint
 from raykb.errors import RaykbError
 from raykb.io import storage
-from raykb.records import MEMBER, VECTOR, Location, Piece, Record
+from raykb.records import MEMBER, VECTOR, Location, Record
 from raykb.sources import manifest, parquet_columns
 from raykb.sources.columns import PATH_NAMES, Columns, matches
 from raykb.sources.listing import Archive, SourceOptions, archive_location
@@ -155,27 +154,50 @@ def listing(
     if file.payload.kind is Kind.PATHS or elsewhere:
         yield from manifest.listing(file.manifest(), source, options)
     if file.payload.kind is Kind.IMAGES:
-        columns = Columns.find(entry.address, file.header, options, needs_path=False)
-        table = replace(_table(MEMBER, file, source, columns), lists_files=bool(elsewhere))
-        embedded = [(n, first) for n, first in _groups(file.metadata) if not elsewhere.get(n)]
-        if pieces := _pieces(_images, table, embedded):
-            count = sum(file.metadata.row_group(number).num_rows for number, _ in embedded)
-            yield Archive(entry.address, table.location.stamp, pieces, count)
+        embedded = {n: rows for n, rows in _group_sizes(file).items() if not elsewhere.get(n)}
+        location = _image_table(file, source, options).location
+        if embedded:
+            yield Archive(location, embedded)
 
 
-def _vector_archive(file: _File, source: str, options: SourceOptions) -> Archive:
+def read(
+    archive: Location, groups: Sequence[int], options: SourceOptions
+) -> Iterator[Iterator[Record]]:
+    """The records of each of those row groups, of a file that `listing` gave as an archive."""
+    file = _File.of(storage.Entry(archive.uri, is_folder=False), options)
+    describe, parse = (_vector_table, _vectors) if archive.is_vector else (_image_table, _images)
+    table = replace(describe(file, archive.source, options), location=archive)
+    first_rows = dict(_groups(file.metadata))
+    with _open(archive.uri) as parquet:
+        for group in groups:
+            yield _read_group(parquet, parse, table, group, first_rows[group])
+
+
+def _image_table(file: _File, source: str, options: SourceOptions) -> _Table:
+    columns = Columns.find(file.entry.address, file.header, options, needs_path=False)
+    lists_files = bool(file.groups_with_paths())
+    return replace(_table(MEMBER, file, source, columns), lists_files=lists_files)
+
+
+def _vector_table(file: _File, source: str, options: SourceOptions) -> _Table:
     address = file.entry.address
     has_path = bool(options.path_column or matches(file.header, PATH_NAMES, None))
     columns = Columns.find(address, file.header, options, needs_path=has_path)
     dimension = _dimension(address, file.schema.field(file.payload.column))
+    exported = FINGERPRINT_KEY in (file.schema.metadata or {}) and "meta" in file.header
+    return replace(_table(VECTOR, file, source, columns), dimension=dimension, exported=exported)
+
+
+def _vector_archive(file: _File, source: str, options: SourceOptions) -> Archive:
+    table = _vector_table(file, source, options)
     described = (file.schema.metadata or {}).get(FINGERPRINT_KEY)
-    fingerprint = Fingerprint.from_json(described) if described else None
-    exported = bool(described) and "meta" in file.header
-    table = replace(_table(VECTOR, file, source, columns), dimension=dimension, exported=exported)
-    pieces = _pieces(_vectors, table, _groups(file.metadata))
-    count = file.metadata.num_rows
-    archive = Archive(address, table.location.stamp, pieces, count, dimension, fingerprint)
-    return replace(archive, lacks_files=file.payload.lacks_files)
+    return Archive(
+        table.location,
+        _group_sizes(file),
+        dimension=table.dimension,
+        fingerprint=Fingerprint.from_json(described) if described else None,
+        lacks_files=file.payload.lacks_files,
+    )
 
 
 def _table(kind: str, file: _File, source: str, columns: Columns) -> _Table:
@@ -209,10 +231,15 @@ def _path_only(image: Any) -> str | None:
 
 @contextlib.contextmanager
 def _open(address: str) -> Iterator[pq.ParquetFile]:
+    with _explaining(address), contextlib.closing(storage.Reader(address)) as file:
+        # Without these two settings Arrow reads a whole row group, of any size, at once.
+        yield pq.ParquetFile(file, buffer_size=2**22, pre_buffer=False)
+
+
+@contextlib.contextmanager
+def _explaining(address: str) -> Iterator[None]:
     try:
-        with contextlib.closing(storage.Reader(address)) as file:
-            # Without these two settings Arrow reads a whole row group, of any size, at once.
-            yield pq.ParquetFile(file, buffer_size=2**22, pre_buffer=False)
+        yield
     except (pa.ArrowInvalid, OSError) as error:
         raise RaykbError(f"{address} is not a whole Parquet file: {error}") from None
 
@@ -252,13 +279,15 @@ def _groups(metadata: pq.FileMetaData) -> Iterator[tuple[int, int]]:
             first += count
 
 
-def _pieces(parse: _Parser, table: _Table, groups: Iterable[tuple[int, int]]) -> list[Piece]:
-    return [functools.partial(_read_group, parse, table, *group) for group in groups]
+def _group_sizes(file: _File) -> dict[int, int]:
+    return {group: file.metadata.row_group(group).num_rows for group, _ in _groups(file.metadata)}
 
 
-def _read_group(parse: _Parser, table: _Table, group: int, first: int) -> Iterator[Record]:
+def _read_group(
+    parquet: pq.ParquetFile, parse: _Parser, table: _Table, group: int, first: int
+) -> Iterator[Record]:
     size = 2048 if table.dimension else 32
-    with _open(table.location.uri) as parquet:
+    with _explaining(table.location.uri):
         for batch in parquet.iter_batches(size, [group], use_threads=False):
             yield from parse(table, batch, first)
             first += len(batch)

@@ -1,7 +1,6 @@
 """WebDataset: tar shards in which the files of a sample share a name."""
 
 import contextlib
-import functools
 import itertools
 import os
 import re
@@ -9,6 +8,10 @@ import tarfile
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple, cast
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from raykb import limits
 from raykb.errors import RaykbError
@@ -36,17 +39,22 @@ class _Member(NamedTuple):
 def archive(file: storage.Entry, source: str, options: SourceOptions) -> Archive:
     earlier = archive_location(MEMBER, file, source, options)
     shard = earlier._replace(stamp=earlier.stamp + _REVISION)
-    piece = functools.partial(_read, shard, options)
     count = 1 + file.size // 50_000
-    return Archive(file.address, shard.stamp, [piece], count, earlier_stamp=earlier.stamp)
+    return Archive(shard, {0: count}, earlier_stamp=earlier.stamp)
 
 
-def may_be_misread(location: Location) -> bool:
-    """True if release 0.1.0 took this from a shard, and may have got it wrong."""
-    if location.kind != MEMBER or location.stamp.endswith(_REVISION):
-        return False
-    name = re.split(r"(?i)\.(?:tar|gz|tgz)#", location.uri, maxsplit=1)[1:]
-    return bool(name) and (_has_several_dots(name[0]) or location.label.endswith(".0"))
+def may_be_misread(locations: pa.Table) -> np.ndarray:
+    """For each location, whether release 0.1.0 took it from a shard and may have got it wrong."""
+    is_old = pc.and_not(
+        pc.equal(locations["kind"], MEMBER), pc.ends_with(locations["stamp"], _REVISION)
+    )
+    suspects = np.flatnonzero(is_old)
+    found = np.zeros(len(locations), bool)
+    old = locations.select(["uri", "label"]).take(suspects)
+    for number, uri, label in zip(suspects, *old.to_pydict().values(), strict=True):
+        name = re.split(r"(?i)\.(?:tar|gz|tgz)#", uri, maxsplit=1)[1:]
+        found[number] = bool(name) and (_has_several_dots(name[0]) or label.endswith(".0"))
+    return found
 
 
 def reads_as_before(address: str) -> bool:
@@ -77,7 +85,7 @@ def _first_members(address: str) -> list[_Member]:
         return list(itertools.islice(members, _FIRST_MEMBERS))
 
 
-def _read(shard: Location, options: SourceOptions) -> Iterator[Record]:
+def read(shard: Location, options: SourceOptions) -> Iterator[Record]:
     # A label may come long after its picture. So one pass takes the labels, and one the pictures.
     locations = _locations(shard, options)
     for position, member in enumerate(_members(shard.uri, lambda at, _: at in locations)):

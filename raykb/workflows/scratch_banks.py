@@ -12,10 +12,10 @@ from raykb.api import Bank
 from raykb.bank import schema
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError
-from raykb.execution.local import LocalEngine
+from raykb.execution.local import LocalExecutor
 from raykb.io import storage
 from raykb.io.storage import PathLike
-from raykb.pipelines.answering import Classifier
+from raykb.pipelines.classifier import Classifier
 from raykb.pipelines.classify import ClassifyOptions
 from raykb.progress import Progress, silent
 from raykb.records import Record
@@ -61,7 +61,7 @@ def _first_source(bank: Snapshot) -> str | None:
 
 
 def sharded_bank_of(bank: Snapshot) -> ShardedBank:
-    return LocalEngine().sharded(bank, shards=None)
+    return LocalExecutor().sharded(bank, shards=None)
 
 
 def queries_of(bank: Snapshot) -> list[Record]:

@@ -2,20 +2,20 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import raykb
-from raykb import RaykbError
 from raykb.bank import commits
 from raykb.bank.commits import Command
 from raykb.bank.index import Index
+from raykb.bank.purge_mark import PurgeMark
 from raykb.bank.snapshot import Snapshot
-from raykb.bank.switch import Switch
+from raykb.bank.switch import Switch, write_column
 from raykb.encoders import Fingerprint
-from raykb.records import Location, Record
 from raykb.search import approximate
 from raykb.search.quantiser import Quantiser
-from tests.makers import clusters, random_vectors, stored_vectors, vector_bank, vector_file, watched
+from tests.makers import clusters, stored_vectors, vector_bank, vector_file, watched
 
 
 def drawn(each, seed):
@@ -131,15 +131,8 @@ def test_adds_and_an_index_at_once_leave_nothing_uncoded(indexed, tmp_path, monk
 
 def test_it_is_not_used_for_another_encoders_vectors(indexed):
     before, (names, vectors) = Snapshot.open(indexed.address), stored_vectors(indexed)
-    switch = Switch(indexed.address, Fingerprint("none", 64, weights="other"), Command("reindex"))
-    pairs = zip(names, vectors, strict=True)
-    switch.stage([Record(Location("", ""), id_, vector=-vector) for id_, vector in pairs])
-    assert Index.of(before)
-    assert not Index.of(switch.commit(before))
-
-
-def test_a_small_bank_stays_exact(tmp_path):
-    bank = vector_bank(tmp_path, random_vectors(500), None)
-    assert (bank.index().indexed, bank.info()["index"]) == (0, None)
-    with pytest.raises(RaykbError, match="--recall must be"):
-        bank.index(recall=95)
+    encoder, mark = Fingerprint("none", 64, weights="other"), PurgeMark.read(indexed.address)
+    switch = Switch(indexed.address, encoder, Command("reindex"), mark)
+    switch.staging.add(pa.array(names), -vectors)
+    assert Index.of(before) and not list(switch.waiting(before))
+    assert not Index.of(switch.commit(before, lambda jobs: [(j, write_column(j)) for j in jobs]))

@@ -25,6 +25,7 @@ from tests.makers import (
     vector_file,
     watched,
 )
+from tests.processes import wait_until
 
 SECRET = picture("red", 666)
 
@@ -54,6 +55,7 @@ def die(*_, **__):
     raise SystemExit
 
 
+@pytest.mark.usefixtures("row_by_row")
 def test_nothing_but_the_id_is_left(filled, photos, other_tiny, monkeypatch):
     secret = put(photos / "red/confidential-name.png", SECRET)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
@@ -149,12 +151,16 @@ def test_a_reindex_outlasts_a_purge(filled, photos, other_tiny, stage):
     assert filled.info()["samples"] == 11
 
 
+@pytest.mark.usefixtures("row_by_row")
 def test_adds_and_edits_beside_repeated_purges_lose_nothing(tmp_path):
     bank, done = vector_bank(tmp_path, random_vectors(20), None), threading.Event()
     file = vector_file(tmp_path / "more.parquet", random_vectors(80, seed=1), first=20)
 
+    purges = []
+
     def keep_purging():
-        return sum(raykb.Bank(bank.address).purge(yes=True).erased for _ in iter(done.is_set, True))
+        while not done.is_set():
+            purges.append(raykb.Bank(bank.address).purge(yes=True))
 
     with ThreadPoolExecutor(2) as pool:
         purging = pool.submit(keep_purging)
@@ -162,10 +168,13 @@ def test_adds_and_edits_beside_repeated_purges_lose_nothing(tmp_path):
         try:
             for number in range(20):
                 bank.remove(f"v{number}")
+                if number == 9:
+                    wait_until(lambda: purges or purging.done())
             assert counts(adding.result()) == {"added": 80}
         finally:
             done.set()
-    assert purging.result() > 0
+    purging.result()
+    assert len(purges) > 1
     found = bank.search(np.ones(8), k=200)
     assert sorted(found.uris[0]) == sorted(f"v{number}" for number in range(20, 100))
 

@@ -19,6 +19,7 @@ from tests.makers import (
 RED = ids.of(picture("red", 0))
 
 
+@pytest.mark.usefixtures("row_by_row")
 def test_history_has_one_entry_a_command(bank, tmp_path):
     file = vector_file(tmp_path / "v.parquet", random_vectors(16))
     added = bank.add(file, encoder="none", commit_every=1e-9)

@@ -24,6 +24,7 @@ def test_writers_racing_to_create_a_bank_all_get_version_one(tmp_path):
         assert {(bank.version, bank.origin) for bank in made} == {(1, made[0].origin)}
 
 
+@pytest.mark.usefixtures("row_by_row")
 def test_overlapping_adds_at_once_store_each_sample_once(bank, tmp_path):
     vectors = random_vectors(60)
     files = [
@@ -78,6 +79,7 @@ def test_a_rename_and_its_samples_are_decided_again_when_another_came_first(fill
     assert filled.info(at=renamed.version - 1)["labels"]["red"] == 5
 
 
+@pytest.mark.usefixtures("row_by_row")
 def test_small_commits_are_compacted_unasked(bank, tmp_path):
     file = vector_file(tmp_path / "v.parquet", random_vectors(100))
     bank.add(file, encoder="none", commit_every=1e-9)

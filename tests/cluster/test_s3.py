@@ -68,6 +68,7 @@ def flaky(s3, monkeypatch):
         proxy.shutdown()
 
 
+@pytest.mark.usefixtures("row_by_row")
 def test_every_source_and_output_outlasts_5xx_errors(s3, flaky, photos, tiny, other_tiny):
     put(photos / "lists/list.csv", "path,label\n../red/0000.png,rose\n../gone.png,rose")
     tar_file(photos / "0.tar", {"a.png": picture("red", 70), "a.cls": b"red"})

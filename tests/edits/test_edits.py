@@ -168,6 +168,7 @@ def test_a_test_set_may_use_a_classs_old_name(filled, photos):
     assert filled.eval(photos, k=3).per_class["crimson"]["recall"] == 1
 
 
+@pytest.mark.usefixtures("row_by_row")
 def test_a_rename_during_an_add_holds_for_its_samples_too(filled, tmp_path):
     more = class_folders(tmp_path / "more", first_seed=50)
     tally = watched(filled, "Adding", 3, lambda: filled.relabel(label="red", to="blue")).add(more)

@@ -89,6 +89,7 @@ def test_a_file_moved_to_another_class_is_relabelled(filled, photos, source):
     assert (sample(filled).label, uris(filled)) == ("blue", [f"{photos}/blue/moved.png"])
 
 
+@pytest.mark.usefixtures("row_by_row")
 def test_a_copy_in_another_class_is_a_conflict_until_one_is_deleted(filled, photos):
     put(photos / "blue/copy.png", RED)
     assert changes(filled, photos) == {"conflicts": 1}
@@ -102,6 +103,7 @@ def test_a_copy_in_another_class_is_a_conflict_until_one_is_deleted(filled, phot
 
 
 @pytest.mark.parametrize("commit_every", [60, 1e-9])
+@pytest.mark.usefixtures("row_by_row")
 def test_within_one_run_the_smallest_uri_gives_the_label(bank, photos, tiny, commit_every):
     put(photos / "blue/copy.png", RED)
     tally = bank.add(photos / "red", photos / "blue", encoder=tiny, commit_every=commit_every)

@@ -9,7 +9,7 @@ import ray
 
 import raykb
 from raykb import RaykbError
-from raykb.execution import ray_data, runtime
+from raykb.execution import runtime
 from tests.makers import (
     class_folders,
     clusters,
@@ -101,8 +101,7 @@ def test_cifar_100_through_ray_data_and_four_shards(cifar, cifar_answers, data):
     assert [(each.label, [n.id for n in each.neighbors]) for each in answers] == cifar_answers
 
 
-def test_a_patch_model_from_ray_data_is_the_local_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(ray_data, "_ROUND_BYTES", 500_000)
+def test_a_patch_model_from_ray_data_is_the_local_one(tmp_path):
     source, scores = marked_folders(tmp_path / "marks", 20), []
     for engine in ("local", "ray"):
         model = raykb.PatchModel(tmp_path / engine, engine=engine)

@@ -67,6 +67,7 @@ def test_drop_missing_never_empties_the_bank(filled, photos, tmp_path, tiny, oth
     assert filled.info()["samples"] == 14
 
 
+@pytest.mark.usefixtures("row_by_row")
 def test_an_interrupted_reindex_resumes(filled, other_tiny):
     def interrupt():
         raise KeyboardInterrupt
@@ -77,6 +78,7 @@ def test_an_interrupted_reindex_resumes(filled, other_tiny):
 
 
 @pytest.mark.parametrize("moment", [("Encoding", 5), ("Switching", 0)])
+@pytest.mark.usefixtures("row_by_row")
 def test_changes_made_meanwhile_are_taken_in(filled, photos, other_tiny, moment):
     def change():
         put(photos / "red/new.png", picture("red", 50))
@@ -90,9 +92,10 @@ def test_changes_made_meanwhile_are_taken_in(filled, photos, other_tiny, moment)
     assert_encoded_by(filled, other_tiny, [file.read_bytes() for file in photos.glob("*/*")])
 
 
+@pytest.mark.usefixtures("row_by_row")
 def test_an_add_that_runs_through_the_switch_loses_nothing(filled, photos, tiny, other_tiny):
     class_folders(photos, each=4, first_seed=4)
-    adding = watched(filled, "Adding", 18, lambda: filled.reindex(other_tiny))
+    adding = watched(filled, "Adding", 6, lambda: filled.reindex(other_tiny))
     tally = adding.add(photos, encoder=tiny, commit_every=1e-9)
     assert counts(tally) == {"added": 12, "unchanged": 12}
     assert_encoded_by(filled, other_tiny, [file.read_bytes() for file in photos.glob("*/*")])

@@ -9,7 +9,7 @@ import pytest
 
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import UnavailableError
-from raykb.execution.local import LocalEngine
+from raykb.execution.local import LocalExecutor
 from raykb.serving.controller.view import View
 from raykb.serving.controller.voter_cache import VoterCache
 from raykb.vote.options import VoteOptions
@@ -23,7 +23,7 @@ SLOW_K = 500  # From this k on, a calibration lasts until the test lets it end.
 def served(tmp_path, monkeypatch):
     """A watcher that stays at one version, and the k of every calibration made for it."""
     bank = Snapshot.open(vector_bank(tmp_path, *clusters(12)).address)
-    voter = Voter.of(LocalEngine().sharded(bank, None), VoteOptions.of())
+    voter = Voter.of(LocalExecutor().sharded(bank, None), VoteOptions.of())
     view = View(bank, None, [], voter.moments.counts, voter)
     served = SimpleNamespace(view=view, made=[], may_end=threading.Event())
     served.lease = lambda: contextlib.nullcontext(view)

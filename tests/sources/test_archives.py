@@ -84,6 +84,7 @@ def test_an_archive_that_failed_the_run_fails_it_again(bank, tmp_path):
             bank.add(file, encoder="none")
 
 
+@pytest.mark.usefixtures("row_by_row")
 def test_an_interrupted_reading_of_an_archive_is_not_taken_for_whole(bank, tmp_path):
     def interrupt(stage, done=0, total=None):
         if done == 50:

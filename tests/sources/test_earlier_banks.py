@@ -5,6 +5,7 @@ import os
 import pytest
 
 from raykb import ids, sources
+from raykb.pipelines import steps
 from raykb.records import MEMBER, Location, Record
 from raykb.sources import Archive
 from tests.makers import counts, put, samples, tar_file
@@ -27,9 +28,11 @@ def add_as_released(bank, tiny, monkeypatch):
             Record(whole._replace(uri=f"{file}#{place}", label=label), data=image)
             for place, image, label in rows
         ]
-        archive = Archive(str(file), stamp, [records.__iter__], len(records))
+        records[-1].piece_size = len(records)
+        archive = Archive(whole, {0: len(records)})
         with monkeypatch.context() as patch:
             patch.setattr(sources, "listing", lambda *_, **__: iter([archive]))
+            patch.setattr(steps, "read_archive", lambda *_: iter(records))
             return bank.add(file, encoder=tiny).version
 
     return add_as_released

@@ -5,7 +5,7 @@ import pytest
 
 from raykb import RaykbError
 from raykb.bank.snapshot import Snapshot
-from raykb.execution.local import LocalEngine
+from raykb.execution.local import LocalExecutor
 from raykb.shards.sharded_bank import ShardedBank
 from raykb.vote.finding_bursts import find_bursts
 from tests.makers import clusters, random_vectors, vector_bank, vector_file
@@ -32,7 +32,7 @@ def bank_of(folder, *parts):
 
 
 def bursts_of(bank, shards=1):
-    return find_bursts(LocalEngine().sharded(Snapshot.open(bank.address), shards))
+    return find_bursts(LocalExecutor().sharded(Snapshot.open(bank.address), shards))
 
 
 @pytest.fixture(scope="module")

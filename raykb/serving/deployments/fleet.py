@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from raykb.batches import batched
 from raykb.encoders import Fingerprint
-from raykb.encoders.embedding import batched
 from raykb.errors import UnavailableError
 from raykb.execution.placement import Layout
 from raykb.records import Record

@@ -7,9 +7,8 @@ from collections.abc import Callable
 from fastapi import HTTPException, Response
 
 from raykb.bank.compaction import compact
-from raykb.bank.writer import OutdatedError
 from raykb.edits.editor import Editor, EditResult
-from raykb.errors import RaykbError, UnavailableError
+from raykb.errors import OutdatedError, RaykbError, UnavailableError
 from raykb.serving.controller.version_watcher import VersionWatcher
 
 

@@ -14,7 +14,7 @@ from raykb import limits, vectors
 from raykb.encoders import text
 from raykb.errors import RaykbError, UnavailableError
 from raykb.pipelines import compatibility
-from raykb.pipelines.answering import Classifier
+from raykb.pipelines.classifier import Classifier
 from raykb.records import Record
 from raykb.search.neighbors import Neighbors, merge
 from raykb.serving.controller.version_watcher import VersionWatcher

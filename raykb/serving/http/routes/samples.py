@@ -14,7 +14,7 @@ from raykb.edits.editor import EditResult
 from raykb.edits.selection import Selection
 from raykb.errors import NotFoundError, RaykbError
 from raykb.pipelines import compatibility
-from raykb.pipelines.answering import Classifier
+from raykb.pipelines.classifier import Classifier
 from raykb.records import Location, Record, checked_label, clean_label
 from raykb.serving.controller.version_watcher import VersionWatcher
 from raykb.serving.http import bodies

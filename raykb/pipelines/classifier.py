@@ -1,8 +1,8 @@
 """The last step of classifying: records with vectors to answers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +12,6 @@ from raykb.vote.answer import Answer, Failure
 from raykb.vote.holding_out import near_duplicates
 from raykb.vote.verdicts import Verdict
 from raykb.vote.voter import Voter
-
-T = TypeVar("T")
-# From records with vectors to one result each. It must pickle.
-Judge = Callable[[Sequence[Record]], list[T]]
-# Passes all queries of a job to a judge, once.
-Judging = Callable[[Judge[Any]], Iterator[Any]]
 
 _GAP_DEPTH = 10  # Neighbors needed to see whether the first ones stand apart.
 

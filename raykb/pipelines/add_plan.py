@@ -1,0 +1,41 @@
+"""What a user asked of `add`, and what its workers are told."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from raykb import limits
+from raykb.encoders import Fingerprint
+from raykb.execution.executor import Ref
+from raykb.ingest.known import KnownLocations
+from raykb.io.images import Fit
+from raykb.pipelines import compatibility
+from raykb.pipelines.chunks import COMMIT_SECONDS
+from raykb.sources import SourceOptions
+
+
+@dataclass(frozen=True)
+class AddOptions:
+    encoder: str | None = None
+    precision: str | None = None
+    fit: Fit | None = None
+    keep_originals: bool = False
+    prune: bool = False
+    yes: bool = False
+    dry_run: bool = False
+    commit_every: float = COMMIT_SECONDS
+    moved_from: str | None = None  # The address that the sources had before.
+
+    def __post_init__(self) -> None:
+        limits.check_positive(commit_every=self.commit_every)
+        compatibility.check_fit(self.fit)
+        compatibility.check_precision(self.precision)
+
+
+@dataclass(frozen=True)
+class AddPlan:
+    bank: str
+    sources: Sequence[str]
+    source_options: SourceOptions
+    options: AddOptions
+    fingerprint: Fingerprint
+    known: Ref[KnownLocations]

@@ -1,0 +1,215 @@
+"""The driver's part of an `add`: it sees ids, settles duplicates, and commits what workers wrote.
+
+Most rows are of ids that the bank has never seen. A worker writes those straight into a fragment.
+The others come to the driver without their content, and go through the rules in `ingest/rules.py`.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from raykb.bank.commits import Command
+from raykb.bank.fragments import NewFragments
+from raykb.bank.schema import Sample
+from raykb.bank.snapshot import Snapshot
+from raykb.bank.writer import Change, Writer
+from raykb.errors import OutdatedError
+from raykb.execution.executor import Batch, Executor, Ref
+from raykb.ingest import conversions
+from raykb.ingest.archives import ArchiveTracker, note_sizes
+from raykb.ingest.comparing import Comparison, Sightings, compare
+from raykb.ingest.finishing import FinishedRun
+from raykb.ingest.recent_ids import IdSet, OthersIds
+from raykb.ingest.result import AddResult
+from raykb.ingest.rules import Arrival, ChunkResult, take_in
+from raykb.ingest.seen import Conversion
+from raykb.pipelines.add_listing import ListingNotes
+from raykb.pipelines.add_plan import AddPlan
+from raykb.pipelines.add_writing import News, WrittenChunk, write_new_samples, write_samples
+from raykb.pipelines.chunks import Size, write_in_chunks
+from raykb.pipelines.listing import Round
+from raykb.progress import Progress
+
+T = TypeVar("T")
+
+
+class Storer:
+    def __init__(
+        self,
+        plan: AddPlan,
+        surveyed: Snapshot | None,
+        command: Command,
+        executor: Executor,
+        result: AddResult,
+        progress: Progress,
+    ) -> None:
+        """`surveyed` is the version that `plan.known` describes."""
+        self._plan, self._command, self._executor = plan, command, executor
+        self._result, self._progress = result, progress
+        self._renames = surveyed.settings.renames if surveyed else {}
+        self._writer = Writer(
+            plan.bank,
+            plan.fingerprint,
+            command,
+            dry_run=plan.options.dry_run,
+            run=self._run_on_a_worker,
+        )
+        self._own_ids, self._others_ids = IdSet(), OthersIds(surveyed)
+        self._archives = ArchiveTracker()
+        self._sightings, self._taken_in = Sightings(), ChunkResult()
+        self._conversions: list[Conversion] = []
+        self._done = self._total = 0
+        self.work_lists: list[Ref[pa.Table]] = []
+
+    def store(self, listed: Round[ListingNotes], batches: Iterable[Batch]) -> None:
+        """Commits the batches that come of one round's work lists."""
+        self._prepare(listed)
+        chunks = write_in_chunks(
+            self._news(batches),
+            self._start_writing,
+            seconds=self._plan.options.commit_every,
+            at_once=self._executor.workers,
+        )
+        for chunk, written in chunks:
+            with self._executor.timings.of("commit"):
+                written = self._commit_new_samples(chunk, written)
+                self._commit_arrivals(chunk, written.arrivals)
+                self._commit_archive_sizes(chunk, written)
+
+    def finished_run(self, under: Sequence[str] | None) -> FinishedRun:
+        options = self._plan.options
+        return FinishedRun(
+            bank=self._plan.bank,
+            fingerprint=self._plan.fingerprint,
+            command=self._command,
+            sources=self._plan.sources,
+            under=under,
+            prune=options.prune,
+            is_confirmed=options.yes,
+            moved_from=options.moved_from,
+            pretended=self._writer.pretended,
+            sightings=self._sightings,
+            conversions=self._conversions,
+            taken_in=self._taken_in,
+            result=self._result,
+        )
+
+    def _run_on_a_worker(self, function: Callable[[], T]) -> T:
+        return self._executor.submit(function).get()
+
+    def _prepare(self, listed: Round[ListingNotes]) -> None:
+        self._total += listed.images + listed.others
+        self._progress("Adding", self._done, self._total)
+        if self._plan.options.dry_run:
+            self.work_lists += listed.tables
+        for notes in (summary.notes for summary in listed.summaries):
+            self._sightings.update(notes.sightings)
+            self._archives.expect(notes.archive_pieces)
+        namesakes = [pair for summary in listed.summaries for pair in summary.notes.namesakes]
+        self._conversions += conversions.follow(namesakes, self._renames, self._writer)
+
+    def _news(self, batches: Iterable[Batch]) -> Iterator[tuple[News, Size]]:
+        """Counts each batch, and yields those for which the bank must change."""
+        compare_batch = functools.partial(_compare, self._plan)
+        compared = self._executor.map(compare_batch, batches, near=lambda batch: [batch.table])
+        for batch, comparison in compared:
+            self._done += batch.rows
+            self._progress("Adding", self._done, max(self._done, self._total))
+            self._result.update(comparison.counts)
+            self._sightings.update(comparison.sightings)
+            whole_archives = self._archives.finished_by(comparison.archives)
+            if len(comparison.news) or whole_archives:
+                is_new = self._first_seen(comparison)
+                news = News(
+                    batch.table, comparison.news, comparison.id_starts, is_new, whole_archives
+                )
+                yield news, Size(batch.rows, comparison.picture_bytes)
+
+    def _first_seen(self, comparison: Comparison) -> np.ndarray:
+        """For each row of news, whether it is the first of an id that the bank did not know."""
+        is_first = np.zeros(len(comparison.news), bool)
+        if not self._plan.options.dry_run:  # Only the rules can pretend.
+            is_first[np.unique(comparison.id_starts, return_index=True)[1]] = True
+            is_first &= comparison.is_unknown & ~self._own_ids.may_have(comparison.id_starts)
+            self._own_ids.add(comparison.id_starts[is_first])
+        return is_first
+
+    def _start_writing(self, chunk: list[News]) -> Ref[WrittenChunk]:
+        if any(news.is_new.any() for news in chunk):
+            self._writer.prepare()
+        write = functools.partial(write_new_samples, self._plan, chunk)
+        return self._executor.submit(write, near=[news.table for news in chunk])
+
+    def _commit_new_samples(self, chunk: list[News], written: WrittenChunk) -> WrittenChunk:
+        """Has the chunk written again whenever its files no longer suit the latest version."""
+
+        def decide(_: Mapping[str, Sample]) -> tuple[Change, None]:
+            nonlocal chunk, written
+            latest = self._checked_latest()
+            while written.new:
+                unseen = [self._without_others_ids(news, latest) for news in chunk]
+                is_all_unseen = _count_new(unseen) == _count_new(chunk)
+                if is_all_unseen and written.new.suit(latest):
+                    return Change(fragments=written.new.fragments), None
+                chunk, written = unseen, self._start_writing(unseen).get()
+                latest = self._checked_latest(latest.latest())
+            return Change(), None
+
+        if written.new:
+            self._writer.change((), decide)
+            self._result.added += _count_new(chunk)
+        if written.new:
+            self._others_ids.ignore(written.new.fragments)
+        return written
+
+    def _without_others_ids(self, news: News, latest: Snapshot) -> News:
+        is_taken = self._others_ids.may_have(latest, news.id_starts)
+        return replace(news, is_new=news.is_new & ~is_taken)
+
+    def _commit_arrivals(self, chunk: list[News], arrivals: Sequence[Arrival]) -> None:
+        def decide(stored: Mapping[str, Sample]) -> tuple[Change, ChunkResult]:
+            if self._writer.snapshot:
+                self._checked_latest()
+            change, taken_in = take_in(arrivals, stored)
+            if change.rewritten and not self._plan.options.dry_run:
+                samples = [each for id_ in change.rewritten if (each := change.samples[id_])]
+                change.fragments = self._write_samples(chunk, samples).fragments
+            return change, taken_in
+
+        if arrivals:
+            taken_in = self._writer.change({each.id for each in arrivals}, decide)
+            self._result.count(taken_in.outcomes)
+            self._result.conflicts += taken_in.conflicts
+            self._taken_in.update(taken_in)
+
+    def _write_samples(self, chunk: list[News], samples: list[Sample]) -> NewFragments:
+        self._writer.prepare()
+        tables = [news.table for news in chunk]
+        write = functools.partial(write_samples, self._plan, samples, tables)
+        return self._executor.submit(write, near=tables).get()
+
+    def _commit_archive_sizes(self, chunk: list[News], written: WrittenChunk) -> None:
+        """For the archives whose size did not go into the bank with a new sample."""
+        whole = (archive for news in chunk for archive in news.whole_archives)
+        left = [each for each in whole if each.location.stamp not in written.sized_stamps]
+        if left:
+            self._writer.change({e.sample_id for e in left}, functools.partial(note_sizes, left))
+
+    def _checked_latest(self, latest: Snapshot | None = None) -> Snapshot:
+        latest = latest or self._writer.snapshot
+        assert latest
+        if latest.settings.renames != self._renames:
+            raise OutdatedError  # These rows were labelled before a class was renamed.
+        return latest
+
+
+def _compare(plan: AddPlan, batch: Batch) -> Comparison:
+    return compare(batch.table.get(), plan.known.get())
+
+
+def _count_new(chunk: list[News]) -> int:
+    return sum(int(news.is_new.sum()) for news in chunk)
