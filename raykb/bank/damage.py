@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 # How Lance fails on a file that is gone, cut short or overwritten. Trying again would not help.
 SIGNS = re.compile(
     "Not found: |fill whole buffer|Invalid range|416 Range Not Satisfiable|corrupt file"
-    r"|LanceError\(Arrow\).*(deletion|refs)\.rs"
+    r"|returned \d+ bytes, expected|LanceError\(Arrow\).*(deletion|refs)\.rs"
 )
 _CORRUPT = re.compile(r"corrupt file .*?/((?:data|_versions)/[^/]+\.(?:lance|manifest)):")
 _FROM_BACKUP = "Put it back from a backup"
