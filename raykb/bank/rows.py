@@ -50,16 +50,6 @@ class RowIndex:
         is_held = rows != _ABSENT
         return rows[is_held], is_held
 
-    def all_ids(self, snapshot: Snapshot) -> np.ndarray:
-        """Packed and sorted, with those of removed samples."""
-        with self._lock:
-            self.load(snapshot)
-            large, small = (
-                np.concatenate([bucket.ids[bucket.rows != _ABSENT] for bucket in each.buckets])
-                for each in (self._large, self._small)
-            )
-        return np.insert(large, large.searchsorted(small), small)
-
     def fetch(self, snapshot: Snapshot, wanted: Collection[str]) -> dict[str, tuple[int, Sample]]:
         """The row and facts of each wanted id that this version holds."""
         rows, _ = self.locate(snapshot, wanted)
