@@ -54,7 +54,8 @@ class Quantiser:
         return cls(mean, projection, centers, codebook)
 
     def to_bytes(self) -> bytes:
-        np.savez(buffer := io.BytesIO(), **vars(self))
+        buffer = io.BytesIO()
+        np.savez(buffer, **vars(self))
         return buffer.getvalue()
 
     @classmethod
