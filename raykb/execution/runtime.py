@@ -17,7 +17,6 @@ from unittest import mock
 import psutil
 import ray
 
-import raykb
 from raykb.errors import RaykbError
 from raykb.io import storage
 
@@ -79,7 +78,7 @@ def _joined(address: str) -> Iterator[None]:
     _check_reachable(address)
     # Inside a Ray job the job's own runtime environment ships the code.
     inside_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-    code = None if inside_job else {"py_modules": [os.path.dirname(raykb.__file__)]}
+    code = None if inside_job else {"py_modules": [os.path.dirname(os.path.dirname(__file__))]}
     try:
         ray.init(address, runtime_env=code, **_QUIET)
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
