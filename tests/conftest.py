@@ -24,29 +24,16 @@ def data():
     return Path(os.environ["RAYKB_TEST_DATA"]).resolve()
 
 
-def _save_tiny_model(folder, seed, channels):
-    import timm
-    import torch
-    from timm.models._hub import save_for_hf
-
-    torch.manual_seed(seed)
-    arguments = {"channels": (8, 8, 8, channels)}
-    model = timm.create_model("test_resnet", **arguments)
-    model.pretrained_cfg |= {"input_size": (3, 32, 32), "crop_pct": 1.0}
-    save_for_hf(model, folder, model_args=arguments, safe_serialization=True)
-    return f"timm:local-dir:{folder}"
-
-
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """The name of a small random encoder, good enough to tell colors apart."""
-    return _save_tiny_model(tmp_path_factory.mktemp("tiny"), seed=0, channels=32)
+    return makers.tiny_model(tmp_path_factory.mktemp("tiny"), seed=0, channels=32)
 
 
 @pytest.fixture(scope="session")
 def other_tiny(tmp_path_factory):
     """Another one, with longer vectors."""
-    return _save_tiny_model(tmp_path_factory.mktemp("other"), seed=1, channels=48)
+    return makers.tiny_model(tmp_path_factory.mktemp("other"), seed=1, channels=48)
 
 
 @pytest.fixture

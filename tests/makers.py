@@ -1,11 +1,13 @@
 """Small inputs for tests, and an independent search to check against."""
 
+import contextlib
 import io
 import itertools
 import json
 import os
 import tarfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -173,3 +175,32 @@ def marked_folders(root, each, first_seed=0):
         for seed in itertools.islice(seeds, each):
             put(root / label / f"{seed}.png", marked(label, seed))
     return root
+
+
+def tiny_model(folder, seed=0, channels=32):
+    """Saves a small random encoder, and returns its name."""
+    import timm
+    import torch
+    from timm.models._hub import save_for_hf
+
+    torch.manual_seed(seed)
+    arguments = {"channels": (8, 8, 8, channels)}
+    model = timm.create_model("test_resnet", **arguments)
+    model.pretrained_cfg |= {"input_size": (3, 32, 32), "crop_pct": 1.0}
+    save_for_hf(model, folder, model_args=arguments, safe_serialization=True)
+    return f"timm:local-dir:{folder}"
+
+
+@contextlib.contextmanager
+def bytes_from_ray():
+    """Collects the size of each object that this process takes from Ray."""
+    from ray._private.worker import global_worker
+
+    sizes, deserialize = [], global_worker.deserialize_objects
+
+    def counting(objects, *arguments, **options):
+        sizes.extend(len(each.data) for each in objects if each.data is not None)
+        return deserialize(objects, *arguments, **options)
+
+    with mock.patch.object(global_worker, "deserialize_objects", counting):
+        yield sizes
