@@ -6,6 +6,7 @@ The images and the encoder are tiny, so that two cores can get through enough of
 
 import argparse
 import contextlib
+import functools
 import io
 import tempfile
 import time
@@ -21,6 +22,9 @@ from PIL import Image
 import raykb
 from raykb.batches import batched
 from raykb.execution import runtime
+from raykb.execution.engines import Engines
+from raykb.execution.executor import WEIGHT, WorkList
+from raykb.execution.steps import ModelStep
 from raykb.vectors import for_storage, to_arrow
 from tests.makers import bytes_from_ray, tiny_model
 
@@ -118,8 +122,32 @@ def indexing(many, scratch):
         yield cost_of(rows, index)
 
 
+class Wait(ModelStep):
+    def __init__(self, seconds):
+        self.seconds = seconds
+
+    def start(self, threads):
+        pass
+
+    def __call__(self, batch):
+        time.sleep(self.seconds)
+        yield batch
+
+
+def cost_of_waiting():
+    """The share of a core that Ray Data's scheduler takes while a job of one row makes it wait."""
+
+    def wait(seconds):
+        with Engines("ray").start([]) as executor:
+            work = WorkList(executor.share(pa.table({WEIGHT: [1.0]})), rows=1, weight=1)
+            assert len(list(executor.run([work], [Wait(seconds)], weight_bytes=1))) == 1
+
+    _, short, long = (cost_of(1, functools.partial(wait, seconds)) for seconds in (0, 0, 30))
+    return (long.processor_seconds - short.processor_seconds) / (long.seconds - short.seconds)
+
+
 def jobs(encoder, scale):
-    vectors, images = round(1_000_000 * scale), round(150_000 * scale)
+    vectors, images = round(1_000_000 * scale), round(200_000 * scale)
     return {
         "vectors": lambda scratch: adding(write_vectors, "none", vectors, scratch),
         "parquet": lambda scratch: adding(write_parquet_images, encoder, images, scratch),
@@ -137,15 +165,18 @@ def main():
     with contextlib.ExitStack() as stack:
         encoder = tiny_model(Path(stack.enter_context(tempfile.TemporaryDirectory())))
         stack.enter_context(runtime.connected())
-        idle = cost_of(0, lambda: time.sleep(5))
-        print(f"An idle driver takes {idle.processor_seconds / idle.seconds:.1%} of a core.")
-        print("| Job | Rows | Seconds | Driver's µs a row | Bytes a row that reach it |")
+        waiting = cost_of_waiting()
+        print(f"A driver that only waits for a job takes {waiting:.1%} of a core.")
+        print("| Job | Rows | Seconds | Driver's µs a row | Without the waiting | Bytes a row |")
         for name, job in jobs(encoder, given.scale).items():
             if name in (given.only or [name]):
                 with tempfile.TemporaryDirectory() as scratch:
                     _, few, many = job(Path(scratch))
-                rows, _, processor_seconds, received = np.subtract(many, few)
-                each = f"{1e6 * processor_seconds / rows:.2f} | {received / rows:.0f}"
+                rows, seconds, processor_seconds, received = np.subtract(many, few)
+                # `index` runs plain tasks, and so has no scheduler that costs time by the second.
+                net = processor_seconds - (0 if name == "index" else waiting * seconds)
+                times = (f"{1e6 * each / rows:.1f}" for each in (processor_seconds, net))
+                each = " | ".join([*times, f"{received / rows:.0f}"])
                 print(f"| {name} | {many.rows:,} | {many.seconds:.0f} | {each} |", flush=True)
 
 

@@ -1,6 +1,7 @@
 """A step maps Arrow batches to Arrow batches. The same steps run in this process and on Ray."""
 
 import contextlib
+import re
 import threading
 import time
 from collections import defaultdict
@@ -57,7 +58,7 @@ def name_of(work: Any) -> str:
         return work
     work = getattr(work, "func", work)  # Of a `functools.partial`.
     name = getattr(work, "__name__", type(work).__name__)
-    return name.strip("_").replace("_", " ").lower()
+    return " ".join(re.findall("[A-Z]?[a-z]+", name)).lower()
 
 
 def apply(

@@ -1,5 +1,6 @@
 """The steps that only `add` has. They consult what the bank knew when it began."""
 
+import functools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -23,8 +24,12 @@ class RenameClasses(Step):
 
     known: Ref[KnownLocations]
 
+    @functools.cached_property
+    def _known(self) -> KnownLocations:
+        return self.known.get()
+
     def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
-        yield self.known.get().renamed(batch)
+        yield self._known.renamed(batch)
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,8 @@ class DecodeUnknown(Step):
 
     plan: AddPlan
 
-    def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
+    @functools.cached_property
+    def _decode(self) -> Decode:
         is_storing = not self.plan.options.dry_run
         decoder = Decoder(
             self.plan.fingerprint,
@@ -41,7 +47,10 @@ class DecodeUnknown(Step):
             keep_originals=is_storing and self.plan.options.keep_originals,
             known=self.plan.known.get().encoded_ids,
         )
-        return Decode(decoder)(batch)
+        return Decode(decoder)
+
+    def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
+        return self._decode(batch)
 
 
 @dataclass(frozen=True)
