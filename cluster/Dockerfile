@@ -16,7 +16,7 @@ RUN useradd --create-home --uid 1000 ray
 USER ray
 WORKDIR /home/ray
 ENV RAY_USAGE_STATS_ENABLED=0 RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S=60 \
-    RAY_idle_worker_killing_time_threshold_ms=60000
+    RAY_idle_worker_killing_time_threshold_ms=60000 RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO=1
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
 # Downloads and converts the encoder now, so that a new node starts without the model hub.

@@ -151,10 +151,16 @@ class Cluster(contextlib.ExitStack):
         return self._start(*head, *self._head_ports, f"--metrics-export-port={self.metrics_port}")
 
     def add_node(
-        self, cpus: int = 1, gigabytes: float = 4, within: tuple[str, ...] = ()
+        self,
+        cpus: int = 1,
+        gigabytes: float = 4,
+        within: tuple[str, ...] = (),
+        gpus: int | None = None,
     ) -> Service:
-        """`gigabytes` is what the node declares to Ray. `within` is a command to run it under."""
-        resources = f"--num-cpus={cpus}", f"--memory={int(gigabytes * 1e9)}"
+        """The numbers are what the node declares to Ray. `within` is a command to run it under."""
+        resources = [f"--num-cpus={cpus}", f"--memory={int(gigabytes * 1e9)}"]
+        if gpus is not None:  # Otherwise Ray counts the machine's.
+            resources.append(f"--num-gpus={gpus}")
         return self._start(f"--address={self.address}", *resources, within=within)
 
     def _start(self, *options: str, within: tuple[str, ...] = ()) -> Service:

@@ -27,7 +27,7 @@ def patch_studies(
 
     recipe = Recipe(entries=entries, epochs=epochs)
     with printing.progress() as progress:
-        rows = study(train, test, recipe, work, Engines(engine, address), progress)
+        rows = study(train, test, recipe, work, Engines(engine, address, progress), progress)
     if json:
         return printing.as_json({"rows": [row._asdict() for row in rows]})
     lines = [(row.study, row.published or "-", f"{row.measured:.1f}") for row in rows]

@@ -69,7 +69,7 @@ class Bank:
     ) -> None:
         self.address = storage.resolve(address)
         self._name = shlex.quote(os.fspath(address))
-        self._engines = Engines(engine, ray_address)
+        self._engines = Engines(engine, ray_address, progress)
         self._progress = progress
         self._editor = Editor(self.address)
 

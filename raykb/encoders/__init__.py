@@ -1,13 +1,12 @@
 """Frozen models that turn pictures into vectors."""
 
 import dataclasses
-import shutil
-import sys
 from typing import Protocol
 
 import numpy as np
 
 from raykb.encoders.fingerprint import DEFAULT, FLOAT, NONE, Fingerprint
+from raykb.gpus import has_gpu
 from raykb.io.images import Fit
 
 __all__ = ["DEFAULT", "NONE", "Encoder", "Fingerprint", "describe", "has_gpu", "load"]
@@ -36,15 +35,6 @@ def describe(name: str, fit: Fit | None = None, precision: str = FLOAT) -> Finge
         scaling="values",
         fit_is_chosen=fit is not None,
     )
-
-
-def has_gpu() -> bool:
-    # Importing torch takes seconds, so a machine without NVIDIA's driver skips it.
-    if "torch" not in sys.modules and not shutil.which("nvidia-smi"):
-        return False
-    import torch
-
-    return torch.cuda.is_available()
 
 
 def load(fingerprint: Fingerprint, threads: int | None = None) -> Encoder:

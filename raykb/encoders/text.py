@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from raykb import gpus
 from raykb.encoders.fingerprint import NONE, Fingerprint, split_name
 from raykb.errors import RaykbError
 
@@ -30,7 +31,7 @@ def _encode(fingerprint: Fingerprint, texts: tuple[str, ...]) -> np.ndarray:
 
     from raykb.encoders import models
 
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = "cuda" if gpus.has_gpu() else "cpu"
     model = models.load_checked(fingerprint).library_model.to(device).eval()
     try:
         tokenizer = open_clip.get_tokenizer(fingerprint.architecture.partition(":")[2])

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from raykb.errors import RaykbError
 from raykb.execution.executor import Executor
 from raykb.execution.local import LocalExecutor
+from raykb.progress import Progress, silent
 
 ENGINES = ("auto", "local", "ray")
 # Starting Ray takes about as long as encoding 200 images on two cores.
@@ -20,6 +21,7 @@ _VOTES_WORTH_RAY = 100_000
 class Engines:
     choice: str = "auto"
     ray_address: str | None = None
+    progress: Progress = silent  # Is told what a job on a cluster waits for.
     local: LocalExecutor = field(default_factory=LocalExecutor)
 
     def __post_init__(self) -> None:
@@ -66,7 +68,7 @@ class Engines:
 
         with (
             runtime.connected(self.ray_address),
-            contextlib.closing(RayExecutor(self.local.timings)) as executor,
+            contextlib.closing(RayExecutor(self.local.timings, self.progress)) as executor,
         ):
             yield executor
 

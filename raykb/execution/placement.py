@@ -17,8 +17,12 @@ _MOST_SHARDS = 4096
 
 class Node(NamedTuple):
     cpus: float
-    gpus: float
+    gpus: float  # That torch can use. Ray also counts other makers' chips, and cards too old.
     free_memory: float
+    free_cpus: float = 0
+    free_gpus: float = 0
+    unusable_gpus: float = 0
+    id: str = ""
 
 
 @dataclass(frozen=True)
@@ -36,18 +40,6 @@ class Layout:
 
     def holds(self, bank_bytes: int) -> bool:
         return bank_bytes <= self.room * self.shards
-
-
-def working_nodes() -> list[Node]:
-    """The cluster's live nodes, without a head that was given no CPUs."""
-    import ray
-
-    free = ray._private.state.available_resources_per_node()
-    return [
-        Node(total["CPU"], total.get("GPU", 0), free.get(node["NodeID"], {}).get("memory", 0))
-        for node in ray.nodes()
-        if node["Alive"] and (total := node["Resources"]).get("CPU")
-    ]
 
 
 def plan(

@@ -1,7 +1,7 @@
 """Steps as a Ray Data job: tasks read and decode, actors hold the model, and tasks do the rest."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,12 @@ import pyarrow as pa
 import ray
 import ray.data
 
-from raykb.execution import pools
-from raykb.execution.executor import WEIGHT, Ref, WorkList
+from raykb.execution import pools, ray_private, runtime
+from raykb.execution.executor import WEIGHT, Batch, Ref, WorkList
+from raykb.execution.nodes import working_nodes
+from raykb.execution.pool_scaler import PoolScaler
 from raykb.execution.pools import Pools
+from raykb.execution.ray_refs import RayRef, explaining
 from raykb.execution.ray_timings import TimingsActor
 from raykb.execution.steps import ModelStep, Step, apply, split_at_model
 
@@ -26,45 +29,83 @@ class _Plan:
     tables: Sequence[Ref[pa.Table]] = ()  # Of the work lists, for the first stage.
 
 
-def dataset_of(
-    work: Sequence[WorkList], steps: Sequence[Step], sizes: Pools, timings: TimingsActor
-) -> Any:
-    """The data set whose blocks are the last step's batches. Nothing runs until it is read."""
-    tasks = [
+def batches_of(
+    work: Sequence[WorkList],
+    steps: Sequence[Step],
+    weight_bytes: int,
+    timings: TimingsActor,
+    *,
+    ordered: bool,
+) -> Generator[Batch, None, None]:
+    """The last step's batches. Nothing runs until the first is asked for."""
+    has_model = any(isinstance(step, ModelStep) for step in steps)
+    nodes = working_nodes(wait_for_gpu_checks=has_model)
+    sizes = Pools.plan(nodes, sum(each.weight for each in work), weight_bytes, has_model)
+    tasks = _tasks_for(work, sizes)
+    scaler = PoolScaler(sizes, nodes, len(tasks), steps, timings)
+    dataset = _dataset_of(work, tasks, steps, scaler)
+    dataset.context.execution_options.preserve_order = ordered
+    ray_private.scale_by(dataset, scaler)
+    with explaining():
+        for bundle in dataset.iter_internal_ref_bundles():
+            for ref, metadata in zip(bundle.block_refs, bundle.metadata, strict=True):
+                if metadata.num_rows:
+                    yield Batch(RayRef(ref), metadata.num_rows)
+
+
+def _tasks_for(work: Sequence[WorkList], sizes: Pools) -> list[dict[str, int]]:
+    """A row for each task of the first stage."""
+    return [
         {"list": number, "share": share, "shares": shares}
         for number, each in enumerate(work)
         for shares in [min(each.rows, math.ceil(each.weight / sizes.task_weight))]
         for share in range(shares)
     ]
+
+
+def _dataset_of(
+    work: Sequence[WorkList], tasks: list[dict[str, int]], steps: Sequence[Step], scaler: PoolScaler
+) -> Any:
+    sizes, timings = scaler.pools, scaler.timings
     # Unlike from_arrow, this runs no task that needs a whole CPU, which a server may not leave.
     dataset = ray.data.from_items(tasks, override_num_blocks=len(tasks))
     context = dataset.context
     context.enable_progress_bars = context.print_on_execution_start = False
     context.raise_original_map_exception = True
     context.target_max_block_size = sizes.block_bytes
+    context.execution_no_progress_timeout_s = -1  # A job that waits for a node says so instead.
+    context.max_consecutive_actor_init_deaths = 3  # A node may die as its encoder starts.
 
     before, model, after = split_at_model(steps)
-    tables = [each.table for each in work]
-    dataset = _in_tasks(dataset, _first_stage, _Plan(before, timings, tables), sizes)
+    first = _Plan(before, timings, tables=[each.table for each in work])
+    dataset = _in_tasks(dataset, _first_stage, first, sizes.reader_cpu)
     if model:
         dataset = dataset.map_batches(
             _ModelStage,
             fn_constructor_args=(model, sizes.encoder_threads, timings),
             batch_size=None,
             batch_format="pyarrow",
-            **sizes.encoder_options(),
+            compute=ray.data.ActorPoolStrategy(
+                size=scaler.encoders(), max_tasks_in_flight_per_actor=2
+            ),
+            num_cpus=sizes.encoder_cpu,
+            num_gpus=pools.ENCODER_GPU if sizes.uses_gpus else 0,
+            max_restarts=0 if runtime.is_private() else -1,  # A private Ray has no node to lose.
+            max_task_retries=pools.RETRIES,
+            ray_remote_args_fn=scaler.place_encoder,
         )
-    return _in_tasks(dataset, _later_stage, _Plan(after, timings), sizes) if after else dataset
+    if after:
+        dataset = _in_tasks(dataset, _later_stage, _Plan(after, timings), pools.LIGHT_CPU)
+    return dataset
 
 
-def _in_tasks(dataset: Any, stage: Any, plan: _Plan, sizes: Pools) -> Any:
+def _in_tasks(dataset: Any, stage: Any, plan: _Plan, cpu: float) -> Any:
     return dataset.map_batches(
         stage,
         fn_args=(ray.put(plan),),
         batch_size=None,
         batch_format="pyarrow",
-        compute=ray.data.TaskPoolStrategy(size=sizes.tasks),
-        num_cpus=pools.TASK_CPU,
+        num_cpus=cpu,
         max_retries=pools.RETRIES,
     )
 

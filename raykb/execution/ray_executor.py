@@ -9,38 +9,56 @@ from typing import Any
 import ray
 
 from raykb.bank.snapshot import Snapshot
-from raykb.execution import placement, pools, ray_data
+from raykb.execution import nodes, pools, ray_data, waiting
+from raykb.execution.cores import all_cores
 from raykb.execution.executor import Batch, Item, Ref, Summary, UntilFailure, Value, WorkList
-from raykb.execution.pools import Pools
 from raykb.execution.ray_refs import RayRef, explaining
 from raykb.execution.ray_shards import ActorShards
 from raykb.execution.ray_timings import TimingsActor
-from raykb.execution.steps import ModelStep, Step, Timings, name_of
+from raykb.execution.steps import Step, Timings, name_of
+from raykb.progress import Progress
 from raykb.shards.client import Scope
 from raykb.shards.sharded_bank import ShardedBank
 
 
-@ray.remote(num_cpus=pools.TASK_CPU, max_retries=pools.RETRIES)
+@ray.remote(num_cpus=pools.CALL_CPU, max_retries=pools.RETRIES)
 def _call(function: Callable[[], Any], name: str, actor: TimingsActor, *awaited: object) -> Any:
     """Ray starts a task once its arguments exist, and prefers the node that holds them."""
     with actor.reporting() as timings, timings.of(name):
         return function()
 
 
+# Calls reserve so little that Ray would otherwise put them all on one node.
+_spread_call = _call.options(scheduling_strategy="SPREAD")
+
+
 def _call_shared(function: Ref[Callable[[Item], Value]], item: Item) -> Value:
     return function.get()(item)
 
 
+def _call_on_all_cores(function: Callable[[], Value]) -> Value:
+    with all_cores():
+        return function()
+
+
 class RayExecutor:
-    def __init__(self, timings: Timings) -> None:
+    def __init__(self, timings: Timings, progress: Progress) -> None:
+        """Waits until the cluster has a worker node."""
         self.timings = timings
+        waiting.for_a_worker_node(progress)
+        nodes.working_nodes(wait_for_gpu_checks=False)  # Starts the checks beside the listing.
         self._worker_timings = TimingsActor()
         self._shards: list[ActorShards] = []
         self._streams: list[Generator[Batch, None, None]] = []
-        self.workers = max(1, int(sum(node.cpus for node in placement.working_nodes())))
+        self._watcher = waiting.WaitWatcher(progress)
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
 
+    @property
+    def workers(self) -> int:
+        return self._watcher.cpus
+
     def close(self) -> None:
+        self._watcher.stop()
         for stream in self._streams:
             stream.close()
         for shards in self._shards:
@@ -58,19 +76,17 @@ class RayExecutor:
     ) -> Iterator[Batch]:
         if not any(each.rows for each in work):
             return iter(())
-        weight = sum(each.weight for each in work)
-        has_model = any(isinstance(step, ModelStep) for step in steps)
-        sizes = Pools.plan(placement.working_nodes(), weight, weight_bytes, has_model)
-        dataset = ray_data.dataset_of(work, steps, sizes, self._worker_timings)
-        dataset.context.execution_options.preserve_order = ordered
-        self._streams.append(_batches_of(dataset))
-        return self._streams[-1]
+        timings = self._worker_timings
+        stream = ray_data.batches_of(work, steps, weight_bytes, timings, ordered=ordered)
+        self._streams.append(stream)
+        return self._watcher.watching(stream)
 
     def share(self, value: Value) -> Ref[Value]:
         return RayRef(ray.put(value))
 
     def submit(self, function: Callable[[], Value], near: Sequence[Ref[object]] = ()) -> Ref[Value]:
-        return RayRef(self._start(_call, function, name_of(function), near))
+        call = functools.partial(_call_on_all_cores, function)
+        return RayRef(self._start(_call, call, name_of(function), near))
 
     def _start(
         self, task: Any, function: Callable[[], Any], name: str, near: Sequence[Ref[object]]
@@ -89,7 +105,9 @@ class RayExecutor:
         stream = UntilFailure(items)
         for item in stream:
             call = functools.partial(_call_shared, shared, item)
-            running.append((item, RayRef(self._start(_call, call, name, near(item)))))
+            inputs = near(item)
+            task = _call if inputs else _spread_call
+            running.append((item, RayRef(self._start(task, call, name, inputs))))
             while running and (len(running) > self.workers or running[0][1].is_ready()):
                 done, result = running.popleft()
                 yield done, result.get()
@@ -103,9 +121,10 @@ class RayExecutor:
         shared, name = self.share(function), name_of(function)
         task = _call.options(num_returns=2, scheduling_strategy="SPREAD")
         started: list[tuple[Ref[Value], Ref[Summary]]] = []
+        workers = self.workers
         for number, item in enumerate(items):
             # Each call waits for an earlier one, so that they end in order and take few processes.
-            earlier = [started[number - self.workers][1]] if number >= self.workers else []
+            earlier = [started[number - workers][1]] if number >= workers else []
             call = functools.partial(_call_shared, shared, item)
             value, summary = self._start(task, call, name, earlier)
             started.append((RayRef(value), RayRef(summary)))
@@ -114,11 +133,3 @@ class RayExecutor:
     def sharded(self, bank: Snapshot, shards: int | None) -> ShardedBank:
         self._shards.append(ActorShards.start(bank, shards))
         return ShardedBank(self._shards[-1], Scope(bank.version))
-
-
-def _batches_of(dataset: Any) -> Generator[Batch, None, None]:
-    with explaining():
-        for bundle in dataset.iter_internal_ref_bundles():
-            for ref, metadata in zip(bundle.block_refs, bundle.metadata, strict=True):
-                if metadata.num_rows:
-                    yield Batch(RayRef(ref), metadata.num_rows)

@@ -8,6 +8,14 @@ from typing import Any
 import ray
 
 from raykb.errors import LostWorkError, OutdatedError, RaykbError
+from raykb.execution import nodes
+
+_DEATHS = (
+    ray.exceptions.RayActorError,
+    ray.exceptions.WorkerCrashedError,
+    ray.exceptions.NodeDiedError,
+    ray.exceptions.LocalRayletDiedError,
+)
 
 
 @dataclass(frozen=True)
@@ -37,5 +45,12 @@ def explaining() -> Iterator[None]:
         if isinstance(cause, RaykbError | OutdatedError):
             raise cause from None
         last_line = str(error).strip().splitlines()[-1]
-        kind = LostWorkError if isinstance(cause, ray.exceptions.ObjectLostError) else RaykbError
+        kind = LostWorkError if _is_lost_work(cause) else RaykbError
         raise kind(f"The job failed on Ray: {last_line}\nRay's logs have the details.") from error
+
+
+def _is_lost_work(cause: BaseException) -> bool:
+    if isinstance(cause, ray.exceptions.ObjectLostError):
+        return True
+    # A process that died while all nodes live has crashed, and would crash again.
+    return isinstance(cause, _DEATHS) and nodes.has_lost_one()

@@ -8,6 +8,7 @@ import ray
 
 from raykb.bank.snapshot import Snapshot
 from raykb.execution import placement, pools
+from raykb.execution.nodes import working_nodes
 from raykb.execution.ray_refs import explaining
 from raykb.shards.client import Scope, ShardCall
 from raykb.shards.parts import Part, bytes_in_memory
@@ -25,7 +26,7 @@ class ActorShards:
     def start(cls, bank: Snapshot, count: int | None) -> "ActorShards":
         from raykb.shards.shard import Shard  # Imports torch, which other workers do without.
 
-        layout = placement.plan(bytes_in_memory(bank), placement.working_nodes(), count)
+        layout = placement.plan(bytes_in_memory(bank), working_nodes(), count)
         actor = ray.remote(
             num_cpus=pools.SHARD_CPU,
             num_gpus=layout.gpus,

@@ -23,9 +23,12 @@ class TimingsActor:
         yield timings
         ray.get(self._actor.add.remote(timings.seconds()))
 
+    def seconds(self) -> dict[str, float]:
+        return dict(ray.get(self._actor.seconds.remote()))
+
     def close(self) -> dict[str, float]:
         """Ends the actor, and returns its sums."""
         try:
-            return dict(ray.get(self._actor.seconds.remote()))
+            return self.seconds()
         finally:
             ray.kill(self._actor)

@@ -18,9 +18,14 @@ import psutil
 import ray
 
 from raykb.errors import RaykbError
+from raykb.execution import ray_private
 from raykb.io import storage
 
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+# Ray's C++ code prints an error for every restartable pool of Ray Data: that a restart would fail
+# if the actors' arguments were lost. They can't be, as the driver holds them. Real failures still
+# reach us as exceptions.
+_QUIET_CORE = {"RAY_BACKEND_LOG_LEVEL": "fatal"}
 _PATHS_TRIED = 1 + 100  # The bank and the first sources. Each node tries them one by one.
 _started_here = False
 
@@ -35,6 +40,7 @@ def local_settings(home: str) -> dict[str, str]:
         "RAY_AUTH_MODE": "token",  # Some ports listen on every interface all the same.
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # A worker that reserved no GPU sees none.
         "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",  # Busy cores miss the default of 5.
         "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.25",  # At its usual 0.1 it takes 5% of a core.
         # After its usual second, a reader that waits for the encoders would be ended, and starting
@@ -80,7 +86,8 @@ def _joined(address: str) -> Iterator[None]:
     inside_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
     code = None if inside_job else {"py_modules": [os.path.dirname(os.path.dirname(__file__))]}
     try:
-        ray.init(address, runtime_env=code, **_QUIET)
+        with mock.patch.dict(os.environ, _QUIET_CORE | os.environ):
+            ray.init(address, runtime_env=code, **_QUIET)
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise RaykbError(f"Can't join the Ray cluster at {address}: {cause}") from None
@@ -113,12 +120,8 @@ def _local() -> Iterator[None]:
     me = psutil.Process()
     earlier = set(me.children())
     started: set[psutil.Process] | None = None
-    # Ray read this setting when it was imported.
-    loopback = mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
-    tokens = ray._raylet.AuthenticationTokenLoader.instance()
-    with shadow_home() as home, loopback:
+    with shadow_home() as home, ray_private.rereading_settings():
         try:
-            tokens.reset_cache()
             with mock.patch.dict(os.environ, local_settings(home)):
                 ray.init("local", include_dashboard=False, **_QUIET)
             started, _started_here = set(me.children()) - earlier, True
@@ -126,7 +129,6 @@ def _local() -> Iterator[None]:
         finally:
             _started_here = False
             _stop(set(me.children()) - earlier if started is None else started)
-            tokens.reset_cache()  # So that this process may go on to join a cluster.
 
 
 def _stop(started: set[psutil.Process]) -> None:
@@ -149,11 +151,10 @@ def _unobtrusive() -> Iterator[None]:
     """Keeps Ray's remarks off the user's terminal, and its hands off the process's signals."""
     # Ray forks only to start programs, and its advice on tuning is not for our users.
     warnings.filterwarnings("ignore", "lance is not fork-safe")
-    warnings.filterwarnings("ignore", module=r"ray\.data\.|raykb\.pipelines\.distributed")
+    warnings.filterwarnings("ignore", module=r"ray\.data\.|raykb\.execution\.ray_data")
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        # It prints cluster events, which its logs also have, among our results on stdout.
-        with mock.patch("ray._private.worker.print_to_stdstream", lambda *_, **__: None):
+        with ray_private.hiding_cluster_events():
             yield
     finally:
         if threading.current_thread() is threading.main_thread():

@@ -66,7 +66,7 @@ class PatchModel:
         progress: Progress = silent,
     ) -> None:
         self.address = storage.resolve(address)
-        self._engines = Engines(engine, ray_address)
+        self._engines = Engines(engine, ray_address, progress)
         self._progress = progress
 
     def __repr__(self) -> str:

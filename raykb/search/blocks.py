@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from raykb import gpus
+
 _GPU_SHARE = 0.5  # Vectors may fill this much of a GPU. The rest is for encoders and scores.
 _LEAST_NUMBERS_TO_COMPILE = 2**24  # Samples × dimension.
 
@@ -43,7 +45,7 @@ class Matrix:
 
 def device_for(size: int) -> str:
     """The GPU if it has room for that many more bytes of vectors, or else the CPU."""
-    if torch.cuda.is_available():
+    if gpus.has_gpu():
         free, total = torch.cuda.mem_get_info()
         spare = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
         if free + spare - size > (1 - _GPU_SHARE) * total:

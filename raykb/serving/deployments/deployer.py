@@ -11,6 +11,7 @@ from ray import serve
 from raykb.bank.snapshot import Snapshot
 from raykb.encoders import NONE, Fingerprint
 from raykb.execution import placement
+from raykb.execution.nodes import working_nodes
 from raykb.execution.placement import Layout
 from raykb.serving.deployments import applications
 from raykb.serving.deployments.fleet import ServeFleet
@@ -68,7 +69,7 @@ class ServeDeployer:
         least_shards = 1
         if previous and not previous.has_room_for(bank_bytes):
             least_shards = previous.layout.shards + 1
-        nodes, settings = placement.working_nodes(), self._settings
+        nodes, settings = working_nodes(), self._settings
         return placement.plan(bank_bytes, nodes, settings.shards, settings.replicas, least_shards)
 
     def _shard_app(self, bank: Snapshot, layout: Layout, number: int) -> Any:
@@ -90,7 +91,7 @@ class ServeDeployer:
 
 
 def _encoder_app(fingerprint: Fingerprint, replicas: int) -> Any:
-    nodes = placement.working_nodes()
+    nodes = working_nodes()
     hosts = [node for node in nodes if node.gpus] or nodes
     per_node = math.ceil(replicas / len(hosts))
     deployment = serve.deployment(
