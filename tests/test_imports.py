@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # From low to high. A module may import from its own layer, and from those before it.
 LAYERS = """
-    errors limits progress results ids vectors records batches
+    errors limits gpus progress results ids vectors records batches
     io encoders sources search bank shards vote ingest edits execution pipelines analysis patches
     serving serving.controller serving.http serving.deployments serving.router
     api workflows __init__ cli __main__
@@ -83,3 +84,14 @@ def test_only_execution_and_the_deployments_import_ray(imports):
     allowed = {m for m in importers if is_within(m, "raykb.execution", "raykb.serving.deployments")}
     assert allowed
     assert importers - allowed == set()
+
+
+def test_only_one_module_reaches_into_ray():
+    private = re.compile(r"\bray(\.\w+)*\._[a-z]|__internal_")
+    sources = sorted((ROOT / "raykb").rglob("*.py"))
+    reaching = [
+        file.name
+        for file in sources
+        if private.search("\n".join([file.read_text(), *imports_of(file)]))
+    ]
+    assert reaching == ["ray_private.py"]

@@ -10,7 +10,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from raykb.execution import runtime
 from raykb.execution.nodes import working_nodes
 from raykb.execution.placement import Node
-from raykb.execution.pools import Pools
+from raykb.execution.pools import ENCODER_GPU, Pools
 from raykb.execution.ray_private import PoolSizes, PoolState, Resources
 from raykb.execution.ray_timings import TimingsActor
 from raykb.execution.steps import Step, name_of, split_at_model
@@ -94,7 +94,8 @@ class PoolScaler:
         """Ray's options for the next encoder."""
         if self.pools.uses_gpus:
             unusable = ",".join(node.id for node in self._nodes if node.unusable_gpus)
-            return {"label_selector": {"ray.io/node-id": f"!in({unusable})"}} if unusable else {}
+            elsewhere = {"ray.io/node-id": f"!in({unusable})"} if unusable else {}
+            return {"num_gpus": ENCODER_GPU, "label_selector": elsewhere}
         # Encoders reserve less than they use, so Ray would not know which nodes are full.
         vacancies = {
             node.id: self.pools.encoders_on(node) - self._placed[node.id]

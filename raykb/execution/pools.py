@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from raykb.execution.placement import Node
 
-# Shares of a CPU that are reserved. None is round, so that however many of one kind crowd onto a
-# node, as when another node dies, they leave room for the smaller kinds. So nothing is starved.
+# Shares of a CPU that are reserved. They are well below what is used, so that a second job, or the
+# encoders of a node that died, still fit. None is round, so that even a node crowded with them
+# has some left for plain tasks, without which the driver could not take their results.
 BUSY_CPU = 0.4001  # For each core that the job's heaviest stage keeps busy.
 LIGHT_CPU = 0.0501  # For a task or actor of another stage.
 SHARD_CPU = 0.0101

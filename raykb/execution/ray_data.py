@@ -1,6 +1,7 @@
 """Steps as a Ray Data job: tasks read and decode, actors hold the model, and tasks do the rest."""
 
 import math
+import warnings
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import ray
 import ray.data
+from ray.util.annotations import RayDeprecationWarning
 
 from raykb.execution import pools, ray_private, runtime
 from raykb.execution.executor import WEIGHT, Batch, Ref, WorkList
@@ -43,7 +45,9 @@ def batches_of(
     sizes = Pools.plan(nodes, sum(each.weight for each in work), weight_bytes, has_model)
     tasks = _tasks_for(work, sizes)
     scaler = PoolScaler(sizes, nodes, len(tasks), steps, timings)
-    dataset = _dataset_of(work, tasks, steps, scaler)
+    # They are about options that go in a later Ray than the one raykb requires.
+    with warnings.catch_warnings(action="ignore", category=RayDeprecationWarning):
+        dataset = _dataset_of(work, tasks, steps, scaler)
     dataset.context.execution_options.preserve_order = ordered
     ray_private.scale_by(dataset, scaler)
     with explaining():
@@ -89,9 +93,9 @@ def _dataset_of(
                 size=scaler.encoders(), max_tasks_in_flight_per_actor=2
             ),
             num_cpus=sizes.encoder_cpu,
-            num_gpus=pools.ENCODER_GPU if sizes.uses_gpus else 0,
             max_restarts=0 if runtime.is_private() else -1,  # A private Ray has no node to lose.
             max_task_retries=pools.RETRIES,
+            # This also gives the GPU. With `num_gpus`, Ray Data would insist on a batch size.
             ray_remote_args_fn=scaler.place_encoder,
         )
     if after:

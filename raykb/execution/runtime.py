@@ -22,10 +22,6 @@ from raykb.execution import ray_private
 from raykb.io import storage
 
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
-# Ray's C++ code prints an error for every restartable pool of Ray Data: that a restart would fail
-# if the actors' arguments were lost. They can't be, as the driver holds them. Real failures still
-# reach us as exceptions.
-_QUIET_CORE = {"RAY_BACKEND_LOG_LEVEL": "fatal"}
 _PATHS_TRIED = 1 + 100  # The bank and the first sources. Each node tries them one by one.
 _started_here = False
 
@@ -86,7 +82,7 @@ def _joined(address: str) -> Iterator[None]:
     inside_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
     code = None if inside_job else {"py_modules": [os.path.dirname(os.path.dirname(__file__))]}
     try:
-        with mock.patch.dict(os.environ, _QUIET_CORE | os.environ):
+        with _quiet_core():
             ray.init(address, runtime_env=code, **_QUIET)
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         cause = str(error).strip().partition("\n")[0]
@@ -95,6 +91,28 @@ def _joined(address: str) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
+
+
+@contextlib.contextmanager
+def _quiet_core() -> Iterator[None]:
+    """Around `ray.init`, this makes Ray's C++ code print only what is fatal from then on.
+
+    It would print an error for every restartable pool of Ray Data: that a restart fails if the
+    actors' arguments are lost. They can't be, as the driver holds them.
+    """
+    name = "RAY_BACKEND_LOG_LEVEL"
+    level = {name: os.environ.get(name, "fatal")}
+    with mock.patch.dict(os.environ, level), tempfile.TemporaryFile() as printed:
+        stderr = os.dup(2)
+        os.dup2(printed.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+            printed.seek(0)
+            # Ray announces the level itself, and only that line is left out.
+            os.write(2, b"".join(line for line in printed if name.encode() not in line))
 
 
 def _check_reachable(address: str) -> None:
@@ -151,7 +169,7 @@ def _unobtrusive() -> Iterator[None]:
     """Keeps Ray's remarks off the user's terminal, and its hands off the process's signals."""
     # Ray forks only to start programs, and its advice on tuning is not for our users.
     warnings.filterwarnings("ignore", "lance is not fork-safe")
-    warnings.filterwarnings("ignore", module=r"ray\.data\.|raykb\.execution\.ray_data")
+    warnings.filterwarnings("ignore", module=r"ray\.data\.")
     handler = signal.getsignal(signal.SIGTERM)
     try:
         with ray_private.hiding_cluster_events():
