@@ -79,7 +79,7 @@ class PoolScaler:
         if state.running_encoders and not runtime.is_private():
             self._update_request(state.tasks_done)
         return PoolSizes(
-            tasks=max(1, int(sum(node.cpus for node in self._nodes))),
+            tasks=max(1, min(self._tasks, int(sum(node.cpus for node in self._nodes)))),
             encoders=self.encoders(state.encoders, state.running_encoders),
             request=self._request,
         )
