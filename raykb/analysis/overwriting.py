@@ -66,7 +66,9 @@ def check_folder(given: str | os.PathLike[str], *, inputs: Iterable[str]) -> str
     """The address of a folder for output, if it is outside all banks and is no source."""
     address = storage.resolve(given)
     storage.check_lasting(address)
-    _check_outside_banks(f"{address}/")
+    if _is_bank(address):
+        raise RaykbError(f"{address} is a bank. Name a place beside it.")
+    _check_outside_banks(address)
     if storage.find(address) and any(_is_same(source, address) for source in inputs):
         raise RaykbError(f"{address} is a source of this job. Name another folder.")
     return address

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raykb.bank.schema import REMOVED
-from raykb.bank.settings import IndexSetting, Settings
+from raykb.bank.settings import BankSettings, IndexSetting
 from raykb.encoders.fingerprint import Fingerprint
 from raykb.records import FILE, LOCATION
 
@@ -28,12 +28,12 @@ def vector_field(columns: pa.Schema) -> pa.Field:
     return columns.field(-1)
 
 
-def read_settings(notes: Sequence[lance.LanceFragment], fingerprint: Fingerprint) -> Settings:
+def read_settings(notes: Sequence[lance.LanceFragment], fingerprint: Fingerprint) -> BankSettings:
     tables = (each.to_table(["id", "label"], filter=f"decision = '{_SETTING}'") for each in notes)
     values = {row["id"]: json.loads(row["label"]) for table in tables for row in table.to_pylist()}
     index = IndexSetting(**values[_INDEX_ID]) if _INDEX_ID in values else None
     is_current = index and index.encoder == fingerprint.digest  # A reindex left the row there.
-    return Settings(values.get(_RENAMES_ID, {}), index if is_current else None)
+    return BankSettings(values.get(_RENAMES_ID, {}), index if is_current else None)
 
 
 def read(

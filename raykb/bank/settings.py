@@ -32,12 +32,12 @@ class IndexSetting:
 
 
 @dataclass(frozen=True)
-class Settings:
+class BankSettings:
     # From the label that a source gives to what a person has since called that class.
     renames: Mapping[str, str] = field(default_factory=dict)
     index: IndexSetting | None = None
 
-    def with_rename(self, old: str, new: str) -> "Settings":
+    def with_rename(self, old: str, new: str) -> "BankSettings":
         """Labels that had been renamed to the old name follow it."""
         renames = {old: old, **self.renames}
         renames = {given: new if now == old else now for given, now in renames.items()}
@@ -52,15 +52,15 @@ def path_in(columns: pa.Schema) -> str | None:
 
 
 @functools.lru_cache(8)  # A file never changes, and most versions share theirs with the one before.
-def read(address: str) -> Settings:
+def read(address: str) -> BankSettings:
     values = json.loads(storage.read(address))
-    return Settings(values["renames"], values["index"] and IndexSetting(**values["index"]))
+    return BankSettings(values["renames"], values["index"] and IndexSetting(**values["index"]))
 
 
-def write(root: str, settings: Settings, columns: pa.Schema) -> pa.Schema:
+def write(root: str, settings: BankSettings, columns: pa.Schema) -> pa.Schema:
     """Writes a new file. Returns the schema that names it, for the caller to commit."""
     metadata = {key: value for key, value in columns.metadata.items() if key != _KEY}
-    if settings != Settings():
+    if settings != BankSettings():
         name = f"{uuid.uuid4().hex}.json"
         with storage.replacing(f"{root}/{FOLDER}/{name}") as file:
             file.write_bytes(json.dumps(dataclasses.asdict(settings), ensure_ascii=False).encode())

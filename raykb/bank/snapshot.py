@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raykb.bank import addresses, damage, format_1, schema, settings
-from raykb.bank.settings import Settings
+from raykb.bank.settings import BankSettings
 from raykb.encoders.fingerprint import FINGERPRINT_KEY, Fingerprint
 from raykb.errors import RaykbError, StorageError
 from raykb.io import s3, storage
@@ -167,11 +167,11 @@ class Snapshot:
         return tuple(field.id() for field in self.dataset.lance_schema.fields())
 
     @functools.cached_property
-    def settings(self) -> Settings:
+    def settings(self) -> BankSettings:
         if self.format == 1:
             return self.io(lambda: format_1.read_settings(self.notes, self.fingerprint))
         if not (path := settings.path_in(self.dataset.schema)):
-            return Settings()
+            return BankSettings()
         try:
             return settings.read(f"{self.root}/{path}")
         except (StorageError, OSError, ValueError) as error:

@@ -15,7 +15,7 @@ from raykb.bank.migration import migrated
 from raykb.bank.purge_mark import retry_after_purge
 from raykb.bank.rows import RowIndex
 from raykb.bank.schema import Content, Sample
-from raykb.bank.settings import Settings
+from raykb.bank.settings import BankSettings
 from raykb.bank.snapshot import Snapshot
 from raykb.encoders import Fingerprint
 from raykb.errors import OutdatedError
@@ -32,7 +32,7 @@ class Change:
     rewritten: set[str] = field(default_factory=set)
     description: str = ""  # For the history, if it says more than the command's.
     # New settings. Samples that change in the same commit must keep their rows.
-    settings: Settings | None = None
+    settings: BankSettings | None = None
 
 
 # The ids that a change is about, or how to find them in a version.
@@ -67,9 +67,9 @@ class Writer:
         self._compacts, self._run = compacts, run
 
     @property
-    def settings(self) -> Settings:
+    def settings(self) -> BankSettings:
         """Within `decide`, those of the version that it decides on."""
-        return self.snapshot.settings if self.snapshot else Settings()
+        return self.snapshot.settings if self.snapshot else BankSettings()
 
     def change(self, ids: Ids, decide: Decide[T]) -> T:
         """Commits what `decide` makes of those samples, and returns its outcome."""
@@ -92,8 +92,10 @@ class Writer:
     def _change(self, ids: Ids, decide: Decide[T]) -> T:
         written: dict[tuple[Sample, ...], NewFragments] = {}  # They outlive a lost race.
         while True:
-            wanted, stored = self._fetch(ids)
-            base, samples = self.snapshot, {id_: sample for id_, (_, sample) in stored.items()}
+            base = self._latest()
+            wanted = _ids_in(base, ids)
+            stored = self.rows.fetch(base, wanted) if base else {}
+            samples = {id_: sample for id_, (_, sample) in stored.items()}
             if self.pretended is not None:
                 return _pretend(wanted, samples, decide, self.pretended)
             change, outcome = decide(samples)
@@ -115,15 +117,13 @@ class Writer:
     def _has_new_settings(self, change: Change) -> bool:
         return change.settings not in (None, self.settings)
 
-    def _fetch(self, ids: Ids) -> tuple[Collection[str], _Stored]:
-        if not self.snapshot:
-            return () if callable(ids) else ids, {}
-        self.snapshot = self.snapshot.latest()
-        self.decided_on = self.snapshot.version
-        if self._fingerprint not in (None, self.snapshot.fingerprint):
-            raise OutdatedError
-        wanted = ids(self.snapshot) if callable(ids) else ids
-        return wanted, self.rows.fetch(self.snapshot, wanted) if wanted else {}
+    def _latest(self) -> Snapshot | None:
+        if self.snapshot:
+            self.snapshot = self.snapshot.latest()
+            self.decided_on = self.snapshot.version
+            if self._fingerprint not in (None, self.snapshot.fingerprint):
+                raise OutdatedError
+        return self.snapshot
 
     def _commit(
         self,
@@ -168,6 +168,12 @@ class Writer:
             removed_fragment_ids=edited.emptied,
             fields_modified=sorted(edited.rewritten_fields),
         )
+
+
+def _ids_in(bank: Snapshot | None, ids: Ids) -> Collection[str]:
+    if not callable(ids):
+        return ids
+    return ids(bank) if bank else ()
 
 
 def _write_contents(

@@ -9,7 +9,7 @@ from raykb.bank import schema, similar_labels, versions
 from raykb.bank.commits import Command
 from raykb.bank.rows import RowIndex, contents_at
 from raykb.bank.schema import Content, Sample
-from raykb.bank.settings import Settings
+from raykb.bank.settings import BankSettings
 from raykb.bank.similar_labels import SimilarLabel
 from raykb.bank.snapshot import Snapshot
 from raykb.bank.writer import Change, Decide, Ids, Writer
@@ -53,7 +53,7 @@ class Editor:
     def _rename(self, selection: Selection, to: str, dry_run: bool) -> EditResult:
         """A rename is no decision on a sample, so its source may still move it to another class."""
         old = str(selection.label)
-        settings = Settings()  # Of the version that the samples were selected in.
+        settings = BankSettings()  # Of the version that the samples were selected in.
 
         def renamed(sample: Sample) -> Sample:
             locations = (e._replace(label=to) if e.label == old else e for e in sample.locations)

@@ -84,9 +84,8 @@ class ArchiveTracker:
         return finished
 
 
-def note_sizes(archives: list[WholeArchive], stored: Mapping[str, Sample]) -> tuple[Change, None]:
-    """Writes each archive's size into a location that is stored already."""
-    change = Change()
+def note_sizes(archives: list[WholeArchive], stored: Mapping[str, Sample], change: Change) -> None:
+    """Has the change also write each archive's size into one of its locations."""
     for sample_id, sized in archives:
         if sample := change.samples.get(sample_id) or stored.get(sample_id):
             locations = tuple(
@@ -96,4 +95,3 @@ def note_sizes(archives: list[WholeArchive], stored: Mapping[str, Sample]) -> tu
                 for each in sample.locations
             )
             change.samples[sample_id] = replace(sample, locations=locations)
-    return change, None

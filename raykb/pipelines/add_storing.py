@@ -25,7 +25,7 @@ from raykb.ingest.comparing import Comparison, Sightings, compare
 from raykb.ingest.finishing import FinishedRun
 from raykb.ingest.recent_ids import IdSet, OthersIds
 from raykb.ingest.result import AddResult
-from raykb.ingest.rules import Arrival, ChunkResult, take_in
+from raykb.ingest.rules import ChunkResult, take_in
 from raykb.ingest.seen import Conversion
 from raykb.pipelines.add_listing import ListingNotes
 from raykb.pipelines.add_plan import AddPlan
@@ -76,9 +76,7 @@ class Storer:
         )
         for chunk, written in chunks:
             with self._executor.timings.of("commit"):
-                written = self._commit_new_samples(chunk, written)
-                self._commit_arrivals(chunk, written.arrivals)
-                self._commit_archive_sizes(chunk, written)
+                self._commit(chunk, written)
 
     def finished_run(self, under: Sequence[str] | None) -> FinishedRun:
         options = self._plan.options
@@ -139,72 +137,61 @@ class Storer:
         return is_first
 
     def _start_writing(self, chunk: list[News]) -> Ref[WrittenChunk]:
-        if any(news.is_new.any() for news in chunk):
+        if _count_new(chunk):
             self._writer.prepare()
         write = functools.partial(write_new_samples, self._plan, chunk)
         return self._executor.submit(write, near=[news.table for news in chunk])
 
-    def _commit_new_samples(self, chunk: list[News], written: WrittenChunk) -> WrittenChunk:
-        """Has the chunk written again whenever its files no longer suit the latest version."""
+    def _commit(self, chunk: list[News], written: WrittenChunk) -> None:
+        """Commits a chunk's new samples together with what the rules make of its other rows."""
 
-        def decide(_: Mapping[str, Sample]) -> tuple[Change, None]:
+        def ids_to_fetch(latest: Snapshot) -> set[str]:
             nonlocal chunk, written
-            latest = self._checked_latest()
-            while written.new:
-                unseen = [self._without_others_ids(news, latest) for news in chunk]
-                is_all_unseen = _count_new(unseen) == _count_new(chunk)
-                if is_all_unseen and written.new.suit(latest):
-                    return Change(fragments=written.new.fragments), None
-                chunk, written = unseen, self._start_writing(unseen).get()
-                latest = self._checked_latest(latest.latest())
-            return Change(), None
+            if latest.settings.renames != self._renames:
+                raise OutdatedError  # These rows were labelled before a class was renamed.
+            chunk, written = self._rewritten_if_needed(chunk, written, latest)
+            return written.ids_for_the_rules()
 
-        if written.new:
-            self._writer.change((), decide)
-            self._result.added += _count_new(chunk)
-        if written.new:
-            self._others_ids.ignore(written.new.fragments)
-        return written
-
-    def _without_others_ids(self, news: News, latest: Snapshot) -> News:
-        is_taken = self._others_ids.may_have(latest, news.id_starts)
-        return replace(news, is_new=news.is_new & ~is_taken)
-
-    def _commit_arrivals(self, chunk: list[News], arrivals: Sequence[Arrival]) -> None:
         def decide(stored: Mapping[str, Sample]) -> tuple[Change, ChunkResult]:
-            if self._writer.snapshot:
-                self._checked_latest()
-            change, taken_in = take_in(arrivals, stored)
+            change, taken_in = take_in(written.arrivals, stored)
+            note_sizes(written.archives_left, stored, change)
+            if written.new:
+                change.fragments += written.new.fragments
             if change.rewritten and not self._plan.options.dry_run:
                 samples = [each for id_ in change.rewritten if (each := change.samples[id_])]
-                change.fragments = self._write_samples(chunk, samples).fragments
+                change.fragments += self._write_samples(chunk, samples).fragments
             return change, taken_in
 
-        if arrivals:
-            taken_in = self._writer.change({each.id for each in arrivals}, decide)
-            self._result.count(taken_in.outcomes)
-            self._result.conflicts += taken_in.conflicts
-            self._taken_in.update(taken_in)
+        is_dry_run = self._plan.options.dry_run
+        ids = written.ids_for_the_rules() if is_dry_run else ids_to_fetch
+        taken_in = self._writer.change(ids, decide)
+        if written.new:
+            self._others_ids.ignore(written.new.fragments)
+            self._result.added += sum(each.physical_rows for each in written.new.fragments)
+        self._result.count(taken_in.outcomes)
+        self._result.conflicts += taken_in.conflicts
+        self._taken_in.update(taken_in)
+
+    def _rewritten_if_needed(
+        self, chunk: list[News], written: WrittenChunk, latest: Snapshot
+    ) -> tuple[list[News], WrittenChunk]:
+        """Another writer may have stored some of its ids, or a purge may have taken its files."""
+        if not written.new:
+            return chunk, written
+        still_new = [
+            replace(news, is_new=news.is_new & ~self._others_ids.may_have(latest, news.id_starts))
+            for news in chunk
+        ]
+        if _count_new(still_new) == _count_new(chunk) and written.new.suit(latest):
+            return chunk, written
+        # These files are newer than `latest`, so whatever spoils them also fails that commit.
+        return still_new, self._start_writing(still_new).get()
 
     def _write_samples(self, chunk: list[News], samples: list[Sample]) -> NewFragments:
         self._writer.prepare()
         tables = [news.table for news in chunk]
         write = functools.partial(write_samples, self._plan, samples, tables)
         return self._executor.submit(write, near=tables).get()
-
-    def _commit_archive_sizes(self, chunk: list[News], written: WrittenChunk) -> None:
-        """For the archives whose size did not go into the bank with a new sample."""
-        whole = (archive for news in chunk for archive in news.whole_archives)
-        left = [each for each in whole if each.location.stamp not in written.sized_stamps]
-        if left:
-            self._writer.change({e.sample_id for e in left}, functools.partial(note_sizes, left))
-
-    def _checked_latest(self, latest: Snapshot | None = None) -> Snapshot:
-        latest = latest or self._writer.snapshot
-        assert latest
-        if latest.settings.renames != self._renames:
-            raise OutdatedError  # These rows were labelled before a class was renamed.
-        return latest
 
 
 def _compare(plan: AddPlan, batch: Batch) -> Comparison:

@@ -29,33 +29,41 @@ class News:
     # For each of those rows:
     numbers: np.ndarray
     id_starts: np.ndarray
-    is_new: np.ndarray  # True if it makes a new sample, and needs no rule.
+    is_new: np.ndarray  # True if it is the first row of an id that the bank does not have.
     whole_archives: list[WholeArchive]  # Those of which this batch brought the last rows.
 
 
 @dataclass(frozen=True)
 class WrittenChunk:
     new: NewFragments | None
-    sized_stamps: set[str]  # Of the whole archives whose size is in those fragments.
     arrivals: list[Arrival]  # The other rows.
+    archives_left: list[WholeArchive]  # Those whose size is not noted in the new fragments.
+
+    def ids_for_the_rules(self) -> set[str]:
+        return {each.id for each in self.arrivals} | {each.sample_id for each in self.archives_left}
 
 
 def write_new_samples(plan: AddPlan, chunk: Sequence[News]) -> WrittenChunk:
-    new = pa.concat_tables(_rows(news, news.is_new) for news in chunk)
-    others = pa.concat_tables(_rows(news, ~news.is_new) for news in chunk)
+    # A new id that comes again in this chunk needs the rules for all of its rows.
+    repeated = np.sort(np.concatenate([news.id_starts[~news.is_new] for news in chunk]))
+    plain = [(news, news.is_new & ~hashes.among(news.id_starts, repeated)) for news in chunk]
+    new = pa.concat_tables(_rows(news, is_plain) for news, is_plain in plain)
+    others = pa.concat_tables(_rows(news, ~is_plain) for news, is_plain in plain)
     arrivals = _arrivals(others, plan.known.get()) if len(others) else []
+    archives = [archive for news in chunk for archive in news.whole_archives]
     if not len(new):
-        return WrittenChunk(None, set(), arrivals)
+        return WrittenChunk(None, arrivals, archives)
 
-    whole = [archive.location for news in chunk for archive in news.whole_archives]
-    numbers = pc.index_in(new["stamp"], pa.array([each.stamp for each in whole], pa.string()))
-    sizes = pa.array([each.archive_size for each in whole], pa.int64()).take(numbers)
-    new = batches.with_column(new, "archive_size", sizes.fill_null(0))
-    sized_stamps = {whole[n].stamp for n in numbers.unique().drop_null().to_pylist()}
+    stamps = pa.array([each.location.stamp for each in archives], pa.string())
+    sizes = pa.array([each.location.archive_size for each in archives], pa.int64())
+    numbers = pc.index_in(new["stamp"], stamps)  # Of each row's archive, if that is whole now.
+    new = batches.with_column(new, "archive_size", sizes.take(numbers).fill_null(0))
+    noted = set(numbers.unique().to_pylist())
+    archives_left = [each for number, each in enumerate(archives) if number not in noted]
 
     locations = new.select(LOCATION.names).to_struct_array().combine_chunks()
     facts = schema.new_facts(new["id"], locations, has_original=new["data"].is_valid())
-    return WrittenChunk(_write(plan, facts, new), sized_stamps, arrivals)
+    return WrittenChunk(_write(plan, facts, new), arrivals, archives_left)
 
 
 def write_samples(

@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
     lacks_kin: bool = False  # or if its class has no other picture.
 
 
-class Decision(NamedTuple):
+class QueryVerdict(NamedTuple):
     verdict: Verdict
     has_duplicate: bool
     lacks_kin: bool = False
@@ -68,13 +68,13 @@ class Classifier:
 
     def decide(
         self, records: Sequence[Record], found: Neighbors | None = None
-    ) -> dict[int, Decision]:
+    ) -> dict[int, QueryVerdict]:
         voter, queries = self.voter, np.array([record.vector for record in records])
         if self.are_samples:
             ids, metas = [each.id for each in records], [each.location.meta for each in records]
             decided = voter.verdicts_on_samples(ids, queries, metas, self.group_by)
             return {
-                n: Decision(
+                n: QueryVerdict(
                     verdict,
                     has_duplicate=len(copies.neighbors) > 0,
                     lacks_kin=not voter.has_kin(records[n].location.label, copies),
@@ -84,4 +84,4 @@ class Classifier:
         if found is None:
             found = voter.sharded.search(queries, max(voter.options.k, _GAP_DEPTH))
         copied = (near_duplicates(each, voter.space.spread) > 0 for each in found.distances)
-        return dict(enumerate(map(Decision, voter.verdicts(queries, found), copied)))
+        return dict(enumerate(map(QueryVerdict, voter.verdicts(queries, found), copied)))

@@ -1,4 +1,3 @@
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -25,7 +24,6 @@ from tests.makers import (
     vector_file,
     watched,
 )
-from tests.processes import wait_until
 
 SECRET = picture("red", 666)
 
@@ -153,28 +151,15 @@ def test_a_reindex_outlasts_a_purge(filled, photos, other_tiny, stage):
 
 @pytest.mark.usefixtures("row_by_row")
 def test_adds_and_edits_beside_repeated_purges_lose_nothing(tmp_path):
-    bank, done = vector_bank(tmp_path, random_vectors(20), None), threading.Event()
+    bank = vector_bank(tmp_path, random_vectors(20), None)
     file = vector_file(tmp_path / "more.parquet", random_vectors(80, seed=1), first=20)
-
-    purges = []
-
-    def keep_purging():
-        while not done.is_set():
-            purges.append(raykb.Bank(bank.address).purge(yes=True))
-
     with ThreadPoolExecutor(2) as pool:
-        purging = pool.submit(keep_purging)
         adding = pool.submit(raykb.Bank(bank.address).add, file, commit_every=1e-9)
-        try:
-            for number in range(20):
-                bank.remove(f"v{number}")
-                if number == 9:
-                    wait_until(lambda: purges or purging.done())
-            assert counts(adding.result()) == {"added": 80}
-        finally:
-            done.set()
-    purging.result()
-    assert len(purges) > 1
+        for number in range(20):
+            purging = pool.submit(raykb.Bank(bank.address).purge, yes=True)
+            bank.remove(f"v{number}")
+            assert purging.result().versions_dropped
+        assert counts(adding.result()) == {"added": 80}
     found = bank.search(np.ones(8), k=200)
     assert sorted(found.uris[0]) == sorted(f"v{number}" for number in range(20, 100))
 

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -101,3 +102,12 @@ def test_the_demo_splits_the_users_folders(raykb, photos, tmp_path):
     result = json.loads(raykb("demo photos --json")[1])
     assert (result["samples"], result["count"]) == (9, 3)
     assert (tmp_path / "raykb-demo/report.html").read_text().count("<article") == 3
+
+
+def test_a_job_reports_its_time_by_step(photos, tiny, tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        main(["add", f"{tmp_path}/shop", str(photos), "--encoder", tiny, "--timings", "--json"])
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["added"] == 12
+    steps = dict(re.findall(r"(?m)^ +([0-9.]+)  (encode)$", printed.err))
+    assert [float(seconds) > 0 for seconds in steps] == [True]

@@ -4,13 +4,17 @@ import os
 import time
 
 import psutil
+import pyarrow.parquet as pq
 import pytest
 import ray
 
 import raykb
 from raykb import RaykbError
 from raykb.execution import runtime
+from raykb.execution.ray_refs import RayRef
+from raykb.pipelines import listing
 from tests.makers import (
+    bytes_from_ray,
     class_folders,
     clusters,
     counts,
@@ -21,6 +25,7 @@ from tests.makers import (
     samples,
     tar_file,
     vector_bank,
+    vector_file,
 )
 
 
@@ -80,6 +85,42 @@ def test_ray_builds_the_same_bank_and_gives_the_same_answers(bank, tmp_path, tin
         return [(a.uri, getattr(a, "label", None)) for a in answers]
 
     assert brief(on_ray.classify(sources, shards=2)) == brief(bank.classify(sources))
+
+
+def test_no_vector_or_pixel_reaches_the_driver(tmp_path, tiny, other_tiny):
+    photos = class_folders(tmp_path / "photos", each=200)
+    pictures, vectors = (raykb.Bank(tmp_path / name, engine="ray") for name in ("a", "b"))
+    file = vector_file(tmp_path / "v.parquet", *clusters(1000, dimension=256))
+    jobs = [
+        (600, lambda: pictures.add(photos, encoder=tiny, keep_originals=True, commit_every=1e-9)),
+        (600, lambda: pictures.reindex(other_tiny)),
+        (6000, lambda: vectors.add(file, encoder="none")),
+        (6000, lambda: vectors.index()),
+        (6000, lambda: vectors.classify_to_folder(file, tmp_path / "out", vote="majority")),
+    ]
+    # A picture takes 3,072 bytes or 1,800 as a file, and the smallest vector here 192.
+    for rows, job in jobs:
+        with bytes_from_ray() as sizes:
+            job()
+        assert max(sizes) < 20 * rows + 5000
+        assert sum(sizes) < 150 * rows + 50_000
+    assert pictures.info()["samples"] == 600 and vectors.info()["index"]
+    assert pq.read_table(tmp_path / "out")["uri"].to_pylist() == [f"v{n}" for n in range(6000)]
+    assert vectors.timings.keys() >= {"read", "calibrate", "vote", "write answers"}
+
+
+def test_a_repeated_add_in_several_rounds_follows_the_same_rules(tmp_path, tiny, monkeypatch):
+    monkeypatch.setattr(listing, "_LEAST_ROUND_WEIGHT", 1)
+    photos, bank = class_folders(tmp_path / "photos"), raykb.Bank(tmp_path / "bank", engine="ray")
+    raykb.Bank(bank.address, engine="local").add(photos, encoder=tiny)
+    put(photos / "blue/new.png", picture("blue", 9))
+    put(photos / "green/0000.png", picture("green", 9))
+    put(photos / "red/copy.png", picture("blue", 9))
+    (photos / "red/0001.png").rename(photos / "red/renamed.png")
+    (photos / "red/0002.png").unlink()
+    monkeypatch.setattr(RayRef, "is_ready", lambda *_: False)  # As if each part took long to list.
+    expected = {"added": 1, "replaced": 1, "conflicts": 1, "moved": 1, "pruned": 1, "unchanged": 9}
+    assert counts(bank.add(photos, prune=True)) == expected
 
 
 def test_an_audit_on_ray_data_finds_what_a_local_one_does(tmp_path):

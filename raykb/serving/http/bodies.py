@@ -33,7 +33,7 @@ class VectorsBody(StrictModel):
     exact: bool | None = Field(None, description="Ignore the bank's index.")
 
 
-class Queries(NamedTuple):
+class RequestQueries(NamedTuple):
     records: list[Record]
     k: int | None = None
     exact: bool | None = None
@@ -98,11 +98,11 @@ def agreed(name: str, in_url: T | None, in_body: T | None) -> T | None:
     return in_body if in_url is None else in_url
 
 
-async def image_or_vector_queries(request: Request, dimension: int) -> Queries:
+async def image_or_vector_queries(request: Request, dimension: int) -> RequestQueries:
     if is_form(request.headers):
         async with _form(request) as form:
             check_known("form part", form, _QUERY_PARTS)
-            return Queries(await _images(form))
+            return RequestQueries(await _images(form))
     try:
         return await vector_queries(request, dimension)
     except InvalidJsonError as error:
@@ -111,14 +111,14 @@ async def image_or_vector_queries(request: Request, dimension: int) -> Queries:
         ) from None
 
 
-async def vector_queries(request: Request, dimension: int) -> Queries:
+async def vector_queries(request: Request, dimension: int) -> RequestQueries:
     text = await request.body()
     if len(text) <= _SMALL_JSON_BYTES:
         return _vector_queries(text, dimension)
     return await asyncio.wrap_future(_PARSER.submit(_vector_queries, text, dimension))
 
 
-def _vector_queries(text: bytes, dimension: int) -> Queries:
+def _vector_queries(text: bytes, dimension: int) -> RequestQueries:
     try:
         body = VectorsBody.model_validate(parse_json(text))
     except ValidationError as error:
@@ -128,7 +128,7 @@ def _vector_queries(text: bytes, dimension: int) -> Queries:
             413, f"The request is over the limit of {limits.REQUEST_VECTORS:,} vectors. Split it."
         )
     records = memory.vector_records(vectors.as_queries(body.vectors, dimension))
-    return Queries(records, k=body.k, exact=body.exact)
+    return RequestQueries(records, k=body.k, exact=body.exact)
 
 
 async def labelled_images(request: Request) -> tuple[list[Record], str]:
