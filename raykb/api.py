@@ -1,34 +1,26 @@
 """`Bank`: one method for each command."""
 
-import contextlib
-import dataclasses
 import os
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from raykb import limits
-from raykb import sources as source_kinds
-from raykb import vectors as vector_math
-from raykb.analysis import output_kinds, overwriting, sheet
-from raykb.analysis.answers import each_answer
+from raykb.analysis import reviewing
+from raykb.analysis.answers import answers_to_dataset, answers_to_folder, each_answer
 from raykb.analysis.audit import AuditResult
 from raykb.analysis.audit_job import audit
 from raykb.analysis.eval_job import evaluate
 from raykb.analysis.evaluation import EvalResult
+from raykb.analysis.exporting import export_to
 from raykb.bank import versions
-from raykb.bank.export import export
-from raykb.bank.index import search_params
 from raykb.bank.purge import PurgeResult, purge
 from raykb.bank.snapshot import Snapshot
 from raykb.bank.versions import HistoryEntry, Version
 from raykb.edits.editor import Editor, EditResult
 from raykb.edits.selection import Selection
-from raykb.errors import RaykbError
 from raykb.execution.engines import Engines
-from raykb.execution.steps import Timings
 from raykb.ingest.result import AddResult
 from raykb.io import storage
 from raykb.io.images import Fit
@@ -36,27 +28,37 @@ from raykb.io.storage import PathLike
 from raykb.pipelines import index
 from raykb.pipelines.add import Add
 from raykb.pipelines.add_plan import AddOptions
-from raykb.pipelines.answer_folder import ClassifyResult, classify_to_folder
+from raykb.pipelines.answer_folder import ClassifyResult
 from raykb.pipelines.chunks import COMMIT_SECONDS
 from raykb.pipelines.classify import ClassifyOptions
-from raykb.pipelines.queries import GivenQueries, OwnSamples, Queries, Query, as_list
+from raykb.pipelines.nearest import nearest
+from raykb.pipelines.queries import Query, as_list
+from raykb.pipelines.question import Question
 from raykb.pipelines.reindex import ReindexResult, reindex
 from raykb.progress import Progress, silent
 from raykb.search.neighbors import Neighbors
+from raykb.serving import starting
+from raykb.serving.settings import Settings
 from raykb.sources import SourceOptions
 from raykb.vote.answer import Answer, Failure
-from raykb.vote.options import VoteOptions
-from raykb.vote.zero_shot import Wording
+
+if TYPE_CHECKING:
+    from ray.data import Dataset
 
 Names = PathLike | Iterable[PathLike]  # Ids and uris.
-AnyQueries = Query | Iterable[Query] | np.ndarray
+Sources: TypeAlias = "PathLike | Iterable[PathLike] | Dataset"
+AnyQueries: TypeAlias = "Query | Iterable[Query] | np.ndarray | Dataset"
 
 
 class Bank:
-    """A bank at a local path or on S3. Each call sees the latest version.
+    """A bank of labelled images. Each call sees the latest version.
 
-    `engine` is auto, local or ray, and `ray_address` names a cluster to join.
-    `progress` is called with a stage's name, the items done and their total.
+    Args:
+        address: The bank's folder, as a local path or s3://bucket/name. `add` makes it.
+        engine: "local" works in this process and "ray" on Ray. "auto" goes by the job's size,
+            and uses a Ray that the program has started.
+        ray_address: A Ray cluster to join, as HOST:PORT.
+        progress: Called with a stage's name, the items done and their total.
     """
 
     def __init__(
@@ -83,7 +85,7 @@ class Bank:
 
     def add(
         self,
-        *sources: PathLike | Iterable[PathLike],
+        *sources: Sources,
         encoder: str | None = None,
         precision: str | None = None,
         fit: Fit | None = None,
@@ -99,8 +101,28 @@ class Bank:
         dry_run: bool = False,
         commit_every: float = COMMIT_SECONDS,
     ) -> AddResult:
-        """Stores the sources' labelled images, creating the bank if it is new. Safe to repeat."""
-        _refuse_empty(encoder=encoder, precision=precision, fit=fit)
+        """Stores the sources' labelled images, creating the bank if it is new. Safe to repeat.
+
+        Args:
+            *sources: Class folders, images, manifests, tar shards or Parquet files, or lists of
+                them; or one `ray.data.Dataset`.
+            encoder: The model of a new bank; "clip-vit-b32" by default, or "none" for only vectors.
+            precision: Of a new bank's encoder: "float" (the default) or "fast".
+            fit: How a new bank's images get the encoder's shape: "crop", "pad" or "squash". By
+                default it is as the weights were published.
+            label: Gives every image this label.
+            label_depth: Keeps only the first N levels of each label, as in a/b/c.
+            path_column: A table's column of images or their paths.
+            label_column: A table's column of labels, or "folder" for the names of folders.
+            images: The folder of a manifest's files, if it gives bare names or ids.
+            keep_originals: Copies the image files into the bank, so that `reindex` needs no source.
+            prune: Drops what these sources have lost. Not for a data set.
+            moved_from: Where the source was before, if `add` can't tell that it moved.
+            yes: Lets `prune` drop over 10% of a source.
+            dry_run: Counts what would change, and writes nothing.
+            commit_every: The seconds between commits, which is the most work that a killed run
+                loses.
+        """
         source_options = SourceOptions(
             label=label,
             label_depth=label_depth,
@@ -120,14 +142,23 @@ class Bank:
             dry_run=dry_run,
             commit_every=commit_every,
         )
-        entries = source_kinds.locate(path for each in sources for path in as_list(each))
-        if not entries:
-            raise RaykbError("Name at least one source to add.")
-        engines = self._for_a_job()
-        return Add(self.address, entries, source_options, options, engines, self._progress).run()
+        return Add(
+            self.address,
+            _flattened(sources),
+            source_options,
+            options,
+            self._engines.for_a_new_job(),
+            self._progress,
+        ).run()
 
     def classify(self, queries: AnyQueries, **options: Any) -> list[Answer | Failure]:
-        """Answers in the order of the queries. Takes the options of `classify_each`."""
+        """Returns an answer for each query in order, or a `Failure` if it can't be read.
+
+        Args:
+            queries: A path to an image or a source, image bytes, a PIL image, or a list of them; or
+                vectors [queries, dimension]; or one `ray.data.Dataset`.
+            **options: The options of `classify_each`.
+        """
         return list(self.classify_each(queries, **options))
 
     def classify_each(
@@ -147,12 +178,28 @@ class Bank:
         path_column: str | None = None,
         images: PathLike | None = None,
     ) -> Iterator[Answer | Failure]:
-        """Answers one at a time, for jobs too large to hold. Files are written at the end.
+        """Yields answers one at a time, for jobs too large to hold.
 
-        Queries are paths to images or sources, image bytes, PIL images, or an array of vectors.
+        Args:
+            queries: A path to an image or a source, image bytes, a PIL image, or a list of them; or
+                vectors [queries, dimension]; or one `ray.data.Dataset`.
+            k: How many neighbors vote; 200 by default, or 10 for the majority vote.
+            vote: How the label is decided: "ridge" (the default), "majority" or "zero-shot".
+            evidence: How many neighbors an answer lists; 10 by default, or k for the majority vote.
+            class_names: For zero-shot, a file with a name, or label,name, on each line.
+            prompts: For zero-shot, a file with a sentence that has {} on each line.
+            shards: How many ways to split the bank. By default it goes by the bank's size.
+            exact: Ignores the bank's index, and compares with every sample.
+            at: The version or tag to use, in place of the latest.
+            out: A .parquet, .csv or .jsonl file for the answers, written when the last is taken.
+            report: An HTML file that shows queries beside their neighbors, written likewise.
+            path_column: A table's column of images or their paths.
+            images: The folder of a manifest's files, if it gives bare names or ids.
         """
-        bank, listed, options = self._question(
+        question = Question.of(
+            self.address,
             queries,
+            self._engines,
             k=k,
             vote=vote,
             evidence=evidence,
@@ -164,12 +211,9 @@ class Bank:
             path_column=path_column,
             images=images,
         )
-        if out is not None:
-            out = overwriting.check(out, output_kinds.ANSWERS, inputs=listed.paths, bank=bank)
-        if report is not None:
-            report = overwriting.check(report, output_kinds.REPORT, inputs=listed.paths, bank=bank)
-        engines = self._for_a_job()
-        return each_answer(bank, listed, options, engines, self._progress, out=out, report=report)
+        return each_answer(
+            question, self._engines.for_a_new_job(), self._progress, out=out, report=report
+        )
 
     def classify_to_folder(
         self, queries: AnyQueries, folder: PathLike, **options: Any
@@ -179,44 +223,27 @@ class Bank:
         Args:
             queries: As for `classify_each`.
             folder: A new or empty folder, or one with earlier answers, which are then replaced.
-            options: Those of `classify_each`, but for `out` and `report`.
+            **options: The options of `classify_each`, but for `out` and `report`.
         """
-        bank, listed, chosen = self._question(queries, **options)
-        address = overwriting.check_folder(folder, inputs=listed.paths)
-        return classify_to_folder(bank, listed, chosen, self._for_a_job(), self._progress, address)
+        question = Question.of(self.address, queries, self._engines, **options)
+        return answers_to_folder(question, self._engines.for_a_new_job(), self._progress, folder)
 
-    def _question(
-        self,
-        queries: AnyQueries,
-        *,
-        k: int | None = None,
-        vote: str | None = None,
-        evidence: int | None = None,
-        class_names: PathLike | None = None,
-        prompts: PathLike | None = None,
-        shards: int | None = None,
-        exact: bool = False,
-        at: Version | None = None,
-        path_column: str | None = None,
-        images: PathLike | None = None,
-    ) -> tuple[Snapshot, Queries, ClassifyOptions]:
-        _refuse_empty(vote=vote, class_names=class_names, prompts=prompts)
-        options = ClassifyOptions(
-            VoteOptions.of(vote, k, evidence),
-            Wording.read(class_names, prompts),
-            shards=shards,
-            exact=exact,
-        )
-        bank = self._open(at)
-        given = queries if isinstance(queries, np.ndarray) else as_list(queries)
-        source_options = SourceOptions(
-            labelled=False, path_column=path_column, images=storage.resolve_optional(images)
-        )
-        return bank, GivenQueries.of(given, source_options, bank.fingerprint), options
+    def classify_to_dataset(self, queries: AnyQueries, **options: Any) -> "Dataset":
+        """Returns the answers as a `ray.data.Dataset`, with the columns of a Parquet file of them.
+
+        The job runs at once, and its answers stay in Ray's object store. So the program must have
+        started Ray itself, with `ray.init`.
+
+        Args:
+            queries: As for `classify_each`.
+            **options: The options of `classify_each`, but for `out` and `report`.
+        """
+        question = Question.of(self.address, queries, self._engines, **options)
+        return answers_to_dataset(question, self._engines.for_a_new_job(), self._progress)
 
     def eval(
         self,
-        source: PathLike | Iterable[PathLike] | None = None,
+        source: "Sources | None" = None,
         *,
         k: int | None = None,
         vote: str | None = None,
@@ -234,50 +261,50 @@ class Bank:
         label_column: str | None = None,
         images: PathLike | None = None,
     ) -> EvalResult:
-        """Scores the bank on a labelled source, or each of its samples on the others."""
-        _refuse_empty(vote=vote, class_names=class_names, prompts=prompts, group_by=group_by)
-        _refuse_empty(label_separator=label_separator)
-        options = ClassifyOptions(
-            VoteOptions.of(vote, k),
-            Wording.read(class_names, prompts),
-            shards=shards,
+        """Scores the bank on a labelled source, or each of its samples on the others.
+
+        Args:
+            source: Labelled test images, in any form that `add` takes. Without it, each of the
+                bank's samples is left out in turn.
+            k: How many neighbors vote; 200 by default, or 10 for the majority vote.
+            vote: How the label is decided: "ridge" (the default), "majority" or "zero-shot".
+            class_names: For zero-shot, a file with a name, or label,name, on each line.
+            prompts: For zero-shot, a file with a sentence that has {} on each line.
+            group_by: Without a source, leaves a sample out with all that share this meta value.
+            shards: How many ways to split the bank. By default it goes by the bank's size.
+            exact: Ignores the bank's index, and compares with every sample.
+            at: The version or tag to use, in place of the latest.
+            report: An HTML file for the scores, plots, and queries beside their neighbors.
+            label: Gives every image this label.
+            label_depth: Keeps only the first N levels of each label, as in a/b/c.
+            label_separator: The character between several right labels in one cell.
+            path_column: A table's column of images or their paths.
+            label_column: A table's column of labels, or "folder" for the names of folders.
+            images: The folder of a manifest's files, if it gives bare names or ids.
+        """
+        options = ClassifyOptions.of(
+            k=k,
+            vote=vote,
+            class_names=class_names,
+            prompts=prompts,
             group_by=group_by,
+            shards=shards,
             exact=exact,
         )
-        bank = self._open(at)
-        given = [] if source is None else as_list(source)
-        if report is not None:
-            report = overwriting.check(report, output_kinds.REPORT, inputs=given, bank=bank)
-        if source is None:
-            _refuse_given(
-                "is for a source of test images. Name one, or drop the option.",
-                label=label,
-                label_depth=label_depth,
-                label_separator=label_separator,
-                path_column=path_column,
-                label_column=label_column,
-                images=images,
-            )
-            queries: Queries = OwnSamples.of(bank, group_by, thumbnails=bool(report))
-        elif not given:
-            raise RaykbError("The list of sources is empty. To score the bank's own, pass none.")
-        elif group_by:
-            raise RaykbError(
-                "--group-by is for leaving out the bank's own samples. Drop the source."
-            )
-        else:
-            source_options = SourceOptions(
-                label=label,
-                label_depth=label_depth,
-                label_separator=label_separator,
-                path_column=path_column,
-                label_column=label_column,
-                images=storage.resolve_optional(images),
-                command=f"raykb eval {self._name}",
-                several=True,
-            )
-            queries = GivenQueries.of(given, source_options, bank.fingerprint)
-        return evaluate(bank, queries, options, self._for_a_job(), self._progress, report=report)
+        source_options = SourceOptions(
+            label=label,
+            label_depth=label_depth,
+            label_separator=label_separator,
+            path_column=path_column,
+            label_column=label_column,
+            images=storage.resolve_optional(images),
+            command=f"raykb eval {self._name}",
+            several=True,
+        )
+        bank, engines = self._open(at), self._engines.for_a_new_job()
+        return evaluate(
+            bank, source, source_options, options, engines, self._progress, report=report
+        )
 
     def search(
         self,
@@ -288,24 +315,35 @@ class Bank:
         shards: int | None = None,
         at: Version | None = None,
     ) -> Neighbors:
-        """The k nearest samples to each vector, found in this process."""
-        limits.check_k(k)
-        limits.check_positive(shards=shards)
-        bank = self._open(at)
-        queries = vector_math.as_queries(vectors, bank.fingerprint.dimension)
-        sharded = self._engines.local.sharded(bank, shards)
-        return dataclasses.replace(sharded, params=search_params(bank, exact)).search(queries, k)
+        """Finds the nearest samples to each vector, in this process.
+
+        Args:
+            vectors: One vector of the bank's encoder, or several as [queries, dimension].
+            k: How many samples to find for each.
+            exact: Ignores the bank's index, and compares with every sample.
+            shards: How many ways to split the bank; 1 by default.
+            at: The version or tag to use, in place of the latest.
+        """
+        return nearest(
+            self._open(at), vectors, self._engines.local, k=k, exact=exact, shards=shards
+        )
 
     def info(self, *, at: Version | None = None) -> dict[str, Any]:
-        """The version, the number of samples in all and by label, the encoder and the index."""
-        bank = self._open(at)
-        return bank.info() | {"index": (setting := bank.settings.index) and vars(setting)}
+        """Returns the version, the samples in all and by label, the encoder and the index.
+
+        Args:
+            at: The version or tag to use, in place of the latest.
+        """
+        return self._open(at).info()
 
     def export(self, file: PathLike, *, at: Version | None = None) -> dict[str, Any]:
-        """Writes ids, uris, labels, meta and vectors to a Parquet file."""
-        bank = self._open(at)
-        address = overwriting.check(file, output_kinds.EXPORT, bank=bank)
-        return {"version": bank.version, "samples": export(bank, address), "file": address}
+        """Writes ids, uris, labels, meta and vectors to a Parquet file, which `add` reads back.
+
+        Args:
+            file: A .parquet file that is new, or an earlier export.
+            at: The version or tag to use, in place of the latest.
+        """
+        return export_to(self._open(at), file)
 
     def relabel(
         self,
@@ -315,8 +353,16 @@ class Bank:
         where: Mapping[str, str] | None = None,
         dry_run: bool = False,
     ) -> EditResult:
-        """Mends the labels of samples, given by id or uri. With only `label`, renames a class."""
-        return self._editor.relabel(_selection(samples, label, where), to, dry_run)
+        """Mends the labels of the samples that meet every condition given.
+
+        Args:
+            *samples: Ids or uris, or lists of them.
+            to: The new label.
+            label: Only the samples of this class. Given alone, it renames the class.
+            where: Only the samples that have these values, by column of their meta.
+            dry_run: Counts what would change, and writes nothing.
+        """
+        return self._editor.relabel(Selection.of(_flattened(samples), label, where), to, dry_run)
 
     def remove(
         self,
@@ -325,8 +371,15 @@ class Bank:
         where: Mapping[str, str] | None = None,
         dry_run: bool = False,
     ) -> EditResult:
-        """Takes samples out of all answers, and keeps `add` from bringing them back."""
-        return self._editor.remove(_selection(samples, label, where), dry_run)
+        """Takes samples out of all answers, and keeps `add` from bringing them back.
+
+        Args:
+            *samples: Ids or uris, or lists of them.
+            label: Only the samples of this class.
+            where: Only the samples that have these values, by column of their meta.
+            dry_run: Counts what would change, and writes nothing.
+        """
+        return self._editor.remove(Selection.of(_flattened(samples), label, where), dry_run)
 
     def audit(
         self,
@@ -337,82 +390,97 @@ class Bank:
         shards: int | None = None,
         at: Version | None = None,
     ) -> AuditResult:
-        """Finds the labels that the other samples speak against. `out` is a CSV for `review`."""
-        limits.check_positive(shards=shards)
-        bank = self._open(at)
-        if out is not None:
-            out = overwriting.check(out, output_kinds.AUDIT, bank=bank)
-            self._check_reviewed(out)
-        engines = self._for_a_job()
-        with storage.replacing(out) if out else contextlib.nullcontext() as file:
-            result = audit(
-                bank, engines, self._progress, everything=all, shards=shards, exact=exact
-            )
-            if file:
-                sheet.write(file, result.findings)
-        return result
+        """Finds the labels that the other samples speak against, the worst first.
 
-    def _check_reviewed(self, file: str) -> None:
-        """An earlier audit may hold a person's work."""
-        if not (existing := storage.find(file)) or not existing.size:
-            return
-        try:
-            decisions = sheet.read(file, self.info()["labels"])
-            tried = self._editor.review(decisions, dry_run=True)
-            # If all would be skipped, they are likely about another bank.
-            is_waiting = bool(tried.changed) or 0 < len(decisions) == len(tried.skipped)
-        except RaykbError:
-            is_waiting = True
-        if is_waiting:
-            raise RaykbError(
-                f"{file} has decisions that were not applied. "
-                "Apply them with raykb review, or name another file."
-            )
-
-    def review(self, file: PathLike, *, dry_run: bool = False) -> EditResult:
-        """Applies the decisions in an audit's CSV as one version. `skipped` names the outdated."""
-        return self._editor.review(
-            sheet.read(storage.resolve(file), self.info()["labels"]), dry_run
+        Args:
+            out: A CSV file for the findings, to fill in for `review`.
+            all: Lists every sample, not only the flagged.
+            exact: Ignores the bank's index, and compares with every sample.
+            shards: How many ways to split the bank. By default it goes by the bank's size.
+            at: The version or tag to use, in place of the latest.
+        """
+        return audit(
+            self._open(at),
+            self._engines.for_a_new_job(),
+            self._progress,
+            out=out,
+            everything=all,
+            shards=shards,
+            exact=exact,
         )
 
+    def review(self, file: PathLike, *, dry_run: bool = False) -> EditResult:
+        """Applies an audit's decisions as one version. The result's `skipped` names the outdated.
+
+        Args:
+            file: The audit's CSV file, with accept, keep or remove in its decision column.
+            dry_run: Counts what would change, and writes nothing.
+        """
+        return reviewing.review(self.address, self._editor, file, dry_run=dry_run)
+
     def history(self, limit: int | None = None) -> list[HistoryEntry]:
-        """One entry for each command that changed the bank, the latest first."""
-        limits.check_positive(limit=limit)
+        """Returns one entry for each command that changed the bank, the latest first.
+
+        Args:
+            limit: The most entries to return.
+        """
         return versions.history(self._open(), limit)
 
     def tag(
         self, name: str, version: Version | None = None, *, delete: bool = False
     ) -> dict[str, Any]:
-        """Names a version, the latest by default. A name that is in use moves."""
-        if delete and version is not None:
-            raise RaykbError("--delete drops the tag wherever it is. Leave out the version.")
-        bank = self._open(name if delete else version)
-        (versions.untag if delete else versions.tag)(bank, name)
-        return {"tag": name, "version": bank.version}
+        """Names a version. A name that is in use moves.
+
+        Args:
+            name: Up to 100 letters, digits, -, _ and inner dots, but not digits alone.
+            version: The version or tag to name; the latest by default.
+            delete: Drops the tag instead.
+        """
+        return versions.change_tag(self._open(), name, version, delete=delete)
 
     def restore(self, version: Version, *samples: Names, dry_run: bool = False) -> EditResult:
-        """Adds a version that equals an old one, or in which those samples are as they were."""
+        """Adds a version that equals an old one, or in which some samples are as they were.
+
+        Args:
+            version: The old version, or its tag.
+            *samples: The ids or uris of the only samples to restore, or lists of them.
+            dry_run: Counts what would change, and writes nothing.
+        """
         past = self._open(version)
         if samples:
-            return self._editor.restore(_selection(samples), past, dry_run)
+            return self._editor.restore(Selection.of(_flattened(samples)), past, dry_run)
         return self._editor.restore_all(past, dry_run)
 
     def purge(
         self, *, yes: bool = False, keep: str | None = None, dry_run: bool = False
     ) -> PurgeResult:
-        """Erases removed samples and old versions for good. `keep` is a time such as "30d"."""
+        """Erases removed samples and old versions for good.
+
+        Args:
+            yes: Confirms the purge, which can't be undone.
+            keep: A time such as "30d". Tagged versions, and those this recent, are spared.
+            dry_run: Counts what would change, and writes nothing.
+        """
         return purge(self._open(), yes, keep, dry_run, self._progress)
 
     def index(
         self, *, recall: float | None = None, shards: int | None = None, drop: bool = False
     ) -> index.IndexResult:
-        """Builds the approximate index, tuned to find that share of the true neighbors (0.97)."""
-        limits.check_positive(shards=shards)
-        if drop:
-            _refuse_given("is for building an index, not for --drop.", recall=recall, shards=shards)
-            return index.drop(self._open())
-        recall = index.RECALL if recall is None else recall
-        return index.index(self._open(), recall, shards, self._for_a_job(), self._progress)
+        """Builds the approximate index, which then follows every add and edit.
+
+        Args:
+            recall: The share of the true neighbors that a search must find; 0.97 by default.
+            shards: How many ways to split the bank. By default it goes by the bank's size.
+            drop: Drops the index instead, so that searches are exact again.
+        """
+        return index.build_or_drop(
+            self._open(),
+            self._engines.for_a_new_job(),
+            self._progress,
+            recall=recall,
+            shards=shards,
+            drops=drop,
+        )
 
     def reindex(
         self,
@@ -423,13 +491,20 @@ class Bank:
         drop_missing: bool = False,
         commit_every: float = COMMIT_SECONDS,
     ) -> ReindexResult:
-        """Encodes every original with another encoder, then switches in one commit. Resumes."""
-        _refuse_empty(encoder=encoder, precision=precision, fit=fit)
-        bank = self._open()
+        """Encodes every original with another encoder, then switches in one commit. Resumes.
+
+        Args:
+            encoder: The model to switch to.
+            precision: "float" or "fast". By default it stays as it is.
+            fit: How images get the encoder's shape: "crop", "pad" or "squash".
+            drop_missing: Drops the samples whose original is missing or changed, and goes on.
+            commit_every: The seconds between commits, which is the most work that a killed run
+                loses.
+        """
         return reindex(
-            bank,
+            self._open(),
             encoder,
-            self._for_a_job(),
+            self._engines.for_a_new_job(),
             self._progress,
             precision=precision,
             fit=fit,
@@ -449,40 +524,41 @@ class Bank:
         port: int = 8000,
         on_ready: Callable[[dict[str, Any]], None] = print,
     ) -> None:
-        """Serves HTTP until interrupted. `on_ready` gets the url, and the token if one was made."""
-        from raykb.serving.deployments.server import serve
-        from raykb.serving.settings import Settings
+        """Serves the bank over HTTP until interrupted.
 
-        bank, log = self._open(at), storage.resolve_optional(log_answers)
-        if log and not storage.is_s3(log):  # On S3 each write makes a new file.
-            file = os.path.join(log, "answers.jsonl") if os.path.isdir(log) else log
-            overwriting.check(file, output_kinds.LOG, bank=bank)
-        settings = Settings(bank.address, shards, replicas, encoders, at, log)
-        self._progress("Starting the server")
-        serve(settings, host, port, self._engines.ray_address, on_ready)
-
-    def _for_a_job(self) -> Engines:
-        self._engines.local.timings = Timings()
-        return self._engines
+        Args:
+            shards: How many ways to split the bank. By default it goes by the bank's size.
+            replicas: How many copies of each shard to run.
+            encoders: How many copies of the encoder to run; as many as `replicas` by default.
+            at: A version to stay at, or a tag to follow, in place of the latest.
+            log_answers: A file or an S3 folder in which to keep each answer.
+            host: The interface to listen on.
+            port: The port to listen on.
+            on_ready: Called once with a dictionary that has the url, and the token if one was made.
+        """
+        log = storage.resolve_optional(log_answers)
+        settings = Settings(
+            self.address,
+            shards=shards,
+            replicas=replicas,
+            encoders=encoders,
+            at=at,
+            log_answers=log,
+        )
+        starting.start(
+            self._open(at),
+            settings,
+            self._progress,
+            host=host,
+            port=port,
+            ray_address=self._engines.ray_address,
+            on_ready=on_ready,
+        )
 
     def _open(self, at: Version | None = None) -> Snapshot:
         return versions.find(Snapshot.open(self.address), at)
 
 
-def _refuse_given(reason: str, **options: object) -> None:
-    """For options that would have no effect."""
-    for name, value in options.items():
-        if value is not None:
-            raise RaykbError(f"--{name.replace('_', '-')} {reason}")
-
-
-def _refuse_empty(**options: object) -> None:
-    """An empty value, as from a shell variable that is not set, would pass for none."""
-    empty = {name: value for name, value in options.items() if value == ""}
-    _refuse_given("is empty. Give it a value, or drop it.", **empty)
-
-
-def _selection(
-    samples: Iterable[Names], label: str | None = None, where: Mapping[str, str] | None = None
-) -> Selection:
-    return Selection.of((os.fspath(n) for each in samples for n in as_list(each)), label, where)
+def _flattened(arguments: Iterable[Any]) -> list[Any]:
+    """Each argument may be one item, or a list of them."""
+    return [item for each in arguments for item in as_list(each)]

@@ -1,4 +1,4 @@
-"""The largest input that raykb takes."""
+"""The largest input that raykb takes, and the checks that options of any command share."""
 
 from raykb.errors import RaykbError, UnusableError
 
@@ -29,6 +29,19 @@ def check_file_size(size: int) -> None:
 def check_k(k: int) -> None:
     if not 1 <= k <= K:
         raise RaykbError(f"k must be from 1 to the limit of {K}, not {k}.")
+
+
+def refuse_given(reason: str, **options: object) -> None:
+    """For options that would have no effect. `reason` follows the option's name."""
+    for name, value in options.items():
+        if value is not None:
+            raise RaykbError(f"--{name.replace('_', '-')} {reason}")
+
+
+def refuse_empty(**options: object) -> None:
+    """An empty value, as from a shell variable that is not set, would pass for none."""
+    empty = {name: value for name, value in options.items() if value == ""}
+    refuse_given("is empty. Give it a value, or drop it.", **empty)
 
 
 def check_positive(**options: float | None) -> None:

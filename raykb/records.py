@@ -14,9 +14,10 @@ import pyarrow as pa
 from raykb import limits
 from raykb.errors import RaykbError
 
-# The kinds of location: a file of its own, an image in a tar or Parquet file, a row in a file of
-# vectors, and an image that was sent to a server.
-FILE, MEMBER, VECTOR, UPLOAD = "file", "member", "vector", "upload"
+# The kinds of location: a file of its own, an image in a tar or Parquet file, a row in a table of
+# vectors, an image that was sent to a server, and an image in a row of a data set.
+FILE, MEMBER, VECTOR, UPLOAD, ROW = "file", "member", "vector", "upload", "row"
+DATASET_SOURCE = "<data set>"  # The source of all that comes from any data set.
 UPLOAD_SOURCE = "upload:"  # The source of every upload, and how its uri starts.
 ROW_NUMBER = r"(?i)\.parquet#\d+$"  # Matches the uri of a Parquet row that has no path.
 # Joins the labels of a query for which several are right.
@@ -34,7 +35,8 @@ class Location(NamedTuple):
     label: str = ""
     meta: str = "{}"  # A JSON object of text values.
     kind: str = FILE
-    archive: str = ""  # The hash of the address of the tar or Parquet file that holds it.
+    # The hash of the address of the tar or Parquet file that holds it, or of a data set's row.
+    archive: str = ""
     # Once the bank has a whole archive, at least one of its locations has their number.
     archive_size: int = 0
     is_stale: bool = False  # Other bytes have been seen in this place since.
@@ -42,8 +44,8 @@ class Location(NamedTuple):
     @property
     def place(self) -> str:
         """Equal for locations that name the same file."""
-        # A vector's path means something only within its own file.
-        return f"{self.archive}\0{self.uri}" if self.is_vector else self.uri
+        # The path in a row of vectors or of a data set means something only within its archive.
+        return f"{self.archive}\0{self.uri}" if self.kind in (VECTOR, ROW) else self.uri
 
     @property
     def stem(self) -> str:
@@ -70,6 +72,15 @@ class Location(NamedTuple):
     @property
     def is_upload(self) -> bool:
         return self.kind == UPLOAD
+
+    @property
+    def is_from_dataset(self) -> bool:
+        return self.source == DATASET_SOURCE
+
+    @property
+    def is_dataset_row(self) -> bool:
+        """True if a data set held the image or vector itself, and not the path of a file."""
+        return self.is_from_dataset and not self.is_file
 
 
 # A Location in an Arrow table.

@@ -1,4 +1,6 @@
+import inspect
 import io
+import re
 
 import numpy as np
 import pytest
@@ -76,3 +78,19 @@ def test_a_job_keeps_its_version_while_the_bank_moves_on(bank, tmp_path):
     next(answers)
     bank.add(vector_file(tmp_path / "b.parquet", [[0, 1]], ["new"]))
     assert {(answer.label, answer.version) for answer in answers} == {("old", version)}
+
+
+def test_answers_as_a_data_set_need_a_ray_that_the_caller_started(filled, photos):
+    with pytest.raises(RaykbError, match=r"Call ray\.init\(\) first"):
+        raykb.Bank(filled.address).classify_to_dataset(photos)
+
+
+@pytest.mark.parametrize(
+    "documented",
+    [raykb.Bank, *(f for n, f in vars(raykb.Bank).items() if callable(f) and n[0] != "_")],
+    ids=lambda documented: documented.__name__,
+)
+def test_a_docstring_describes_each_argument_in_order_and_no_other(documented):
+    arguments = [name for name in inspect.signature(documented).parameters if name != "self"]
+    described = inspect.getdoc(documented).partition("\nArgs:\n")[2]
+    assert re.findall(r"^    \**(\w+): \S", described, re.MULTILINE) == arguments

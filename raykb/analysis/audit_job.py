@@ -1,5 +1,6 @@
 """`audit`: put each of the bank's samples to the vote of the others, on the workers."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator
@@ -8,12 +9,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from raykb import batches
+from raykb import batches, limits
+from raykb.analysis import output_kinds, overwriting, reviewing, sheet
 from raykb.analysis.audit import Auditor, AuditResult, Finding, NearDuplicate, gather
 from raykb.bank.snapshot import Snapshot
 from raykb.execution.engines import Engines
 from raykb.execution.executor import Ref
 from raykb.execution.steps import Step
+from raykb.io import storage
+from raykb.io.storage import PathLike
 from raykb.pipelines.classify import VOTES_AT_ONCE, start_shards
 from raykb.pipelines.queries import OwnSamples
 from raykb.pipelines.query_job import query_job
@@ -47,6 +51,30 @@ class Audit(Step):
 
 
 def audit(
+    bank: Snapshot,
+    engines: Engines,
+    progress: Progress,
+    *,
+    out: PathLike | None,
+    everything: bool,
+    shards: int | None,
+    exact: bool,
+) -> AuditResult:
+    """`out` is a CSV file for the findings."""
+    limits.check_positive(shards=shards)
+    if out is not None:
+        out = overwriting.check(out, output_kinds.AUDIT, bank=bank)
+        reviewing.check_applied(bank.address, out)
+    with storage.replacing(out) if out else contextlib.nullcontext() as file:
+        result = _findings(
+            bank, engines, progress, everything=everything, shards=shards, exact=exact
+        )
+        if file:
+            sheet.write(file, result.findings)
+    return result
+
+
+def _findings(
     bank: Snapshot,
     engines: Engines,
     progress: Progress,

@@ -220,7 +220,8 @@ class Snapshot:
         return read_stored(list(columns))
 
     def info(self) -> dict[str, Any]:
-        return self.summary(count_labels(self.scan(["label"])))
+        index = vars(self.settings.index) if self.settings.index else None
+        return self.summary(count_labels(self.scan(["label"]))) | {"index": index}
 
     def summary(self, labels: Counter[str]) -> dict[str, Any]:
         return {

@@ -11,6 +11,7 @@ import lance
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raykb import limits
 from raykb.bank import commits, damage
 from raykb.bank.commits import Command
 from raykb.bank.schema import FACTS
@@ -107,6 +108,7 @@ def same_samples(bank: Snapshot) -> list[int]:
 
 def history(bank: Snapshot, limit: int | None = None) -> list[HistoryEntry]:
     """Latest first. A tag in the middle of a command gets an entry too."""
+    limits.check_positive(limit=limit)
     named, seen, entries = tags(bank), set(), list[HistoryEntry]()
     for same_state, command in _commits_with_tidying(bank):
         own = [name for name, number in named.items() if number in {e.version for e in same_state}]
@@ -121,6 +123,20 @@ def history(bank: Snapshot, limit: int | None = None) -> list[HistoryEntry]:
         if len(entries) == limit:
             break
     return entries
+
+
+def change_tag(
+    bank: Snapshot, name: str, version: Version | None, *, delete: bool
+) -> dict[str, int | str]:
+    """Sets or drops a tag, and says which version it names or named."""
+    if delete and version is not None:
+        raise RaykbError("--delete drops the tag wherever it is. Leave out the version.")
+    tagged = find(bank, name if delete else version)
+    if delete:
+        untag(tagged, name)
+    else:
+        tag(tagged, name)
+    return {"tag": name, "version": tagged.version}
 
 
 def tag(bank: Snapshot, name: str) -> None:

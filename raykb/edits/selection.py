@@ -1,6 +1,7 @@
 """Which samples an edit is about. A user's text is compared as data, and reaches no filter."""
 
 import json
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -27,9 +28,14 @@ class Selection:
 
     @classmethod
     def of(
-        cls, names: Iterable[str], label: str | None, where: Mapping[str, str] | None
+        cls,
+        names: Iterable[storage.PathLike],
+        label: str | None = None,
+        where: Mapping[str, str] | None = None,
     ) -> "Selection":
-        named = (name.lower() if ids.is_one(name.lower()) else name for name in names)
+        named = (
+            name.lower() if ids.is_one(name.lower()) else name for name in map(os.fspath, names)
+        )
         conditions = {column: str(value) for column, value in (where or {}).items()}
         label = None if label is None else clean_label(label)
         selection = cls(tuple(dict.fromkeys(named)), label, conditions)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from raykb.errors import RaykbError
 from raykb.execution.executor import Executor
 from raykb.execution.local import LocalExecutor
+from raykb.execution.steps import Timings
 from raykb.progress import Progress, silent
 
 ENGINES = ("auto", "local", "ray")
@@ -29,6 +30,11 @@ class Engines:
             raise RaykbError(f"There is no engine {self.choice!r}. Choose {', '.join(ENGINES)}.")
         if self.choice == "local" and self.ray_address:
             raise RaykbError("--engine local joins no cluster. Drop it, or drop --address.")
+
+    def for_a_new_job(self) -> "Engines":
+        """The same engines, with the timings of earlier jobs forgotten."""
+        self.local.timings = Timings()
+        return self
 
     @contextlib.contextmanager
     def start(self, paths: Iterable[str]) -> Iterator[Executor]:

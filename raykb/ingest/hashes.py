@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
-from raykb.records import VECTOR, Location
+from raykb.records import ROW, VECTOR, Location
 
 _SAID = ("source", "uri", "stamp", "label", "meta")
 
@@ -25,7 +25,8 @@ def of_column(texts: pa.Array | pa.ChunkedArray) -> np.ndarray:
 def of_places(locations: pa.Table) -> np.ndarray:
     """The hash of each row's `Location.place`."""
     within_file = pc.binary_join_element_wise(locations["archive"], locations["uri"], "\0")
-    return of_column(pc.if_else(pc.equal(locations["kind"], VECTOR), within_file, locations["uri"]))
+    is_in_table = pc.is_in(locations["kind"], pa.array([VECTOR, ROW]))
+    return of_column(pc.if_else(is_in_table, within_file, locations["uri"]))
 
 
 def of_listings(locations: pa.Table) -> np.ndarray:

@@ -246,6 +246,8 @@ def is_address(text: str) -> bool:
 
 def can_become(old: Location, new: Location) -> bool:
     """An unpacked archive, or a copy without the meta, is not the same thing in a new place."""
+    if old.is_dataset_row or new.is_dataset_row:
+        return False
     keeps_meta = old.meta == "{}" or new.meta != "{}"
     return (
         keeps_meta and old.is_file == new.is_file and _is_table(old.source) == _is_table(new.source)

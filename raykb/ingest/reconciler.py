@@ -34,6 +34,7 @@ class _Outcome:
     # These are by place, because several sources may list one file.
     replaced: dict[str, str] = field(default_factory=dict)  # To the id that is there now.
     moved: set[str] = field(default_factory=set)  # The new places.
+    new_meta: set[str] = field(default_factory=set)  # The places of a data set's changed rows.
     exists: Callable[[str], object] = field(default_factory=lambda: functools.cache(storage.find))
 
 
@@ -102,7 +103,9 @@ class Reconciler:
         recounted.update(outcome.replaced)
         moved = (outcome.moved & self.chunk_result.duplicates) - recounted
         outcome.counts.update(moved=len(moved), duplicates=-len(moved))
-        recounted |= moved
+        changed = (outcome.new_meta & self.chunk_result.duplicates) - recounted
+        outcome.counts.update(relabelled=len(changed), duplicates=-len(changed))
+        recounted |= moved | changed
 
     def _decide(self, ids: Sequence[str], stored: Mapping[str, Sample]) -> tuple[Change, _Outcome]:
         outcome = _Outcome()
@@ -145,13 +148,16 @@ class Reconciler:
         self, sample: Sample, old: Location, outcome: _Outcome
     ) -> tuple[Location | None, bool]:
         """What takes a location's place, if anything, and whether the sample's bytes are there."""
+        if old.is_dataset_row:
+            return self._settled_row(sample, old, outcome), True
         now, state = self._look(sample, old)
         if state and _is_replaced(now, state):
             outcome.replaced[now.place] = state.successor
             if sample.decision:
                 outcome.replacements.append(Replacement(sample, state.successor, now))
             return None, False
-        is_stale, is_named = old.is_stale, now.source in self.sources
+        # A file that one data set does not list may be another data set's.
+        is_stale, is_named = old.is_stale, now.source in self.sources and not now.is_from_dataset
         if now != old and is_named and (new := self.moves.counterpart(sample, old)):
             outcome.moved.add(new.place)
             return new, True
@@ -168,6 +174,20 @@ class Reconciler:
         if state.displaced and not is_stale:
             return now._replace(is_stale=True, archive_size=0), False
         return now, is_live
+
+    def _settled_row(self, sample: Sample, old: Location, outcome: _Outcome) -> Location:
+        """A data set's row stays, unless this run has the same uri with another label or meta."""
+
+        def is_listed(location: Location) -> bool:
+            state = self.seen.state(location, sample.id)
+            return state is None or state.listed
+
+        if old.source not in self.sources or is_listed(old):
+            return old
+        namesakes = (e for e in sample.locations if e.is_dataset_row and e.uri == old.uri)
+        new = next(filter(is_listed, namesakes), old)
+        outcome.new_meta.add(new.place)
+        return new
 
     def _look(self, sample: Sample, old: Location) -> tuple[Location, State | None]:
         """Where a location is after any move, and what this run saw there."""

@@ -99,7 +99,7 @@ def _add_location(
     arrival: Arrival, sample: Sample, change: Change, result: ChunkResult
 ) -> str | None:
     location = arrival.location
-    if twin := _listed_twice(sample, location):
+    if twin := _listed_twice(sample, arrival):
         if twin.label == location.label:
             return "duplicates"
         result.conflicts.append(conflict(sample.id, sample.label, [twin, location]))
@@ -117,9 +117,11 @@ def _add_location(
     return outcome
 
 
-def _listed_twice(sample: Sample, location: Location) -> Location | None:
-    """The earlier row of the same file of vectors that has the same path and vector."""
-    for other in sample.locations if location.is_vector else ():
+def _listed_twice(sample: Sample, arrival: Arrival) -> Location | None:
+    """The earlier row of the same file of vectors, or data set, with the same path and content."""
+    location = arrival.location
+    may_repeat = location.is_vector or (location.is_dataset_row and not arrival.was_stored)
+    for other in sample.locations if may_repeat else ():
         if (other.place, other.stamp) == (location.place, location.stamp) and not other.is_stale:
             return other
     return None

@@ -17,7 +17,7 @@ Write = Callable[[dict[str, Any]], object]
 
 _TEXT, _NUMBER = pa.string(), pa.float64()
 _NEIGHBOR = {"id": _TEXT, "uri": _TEXT, "meta": _TEXT, "label": _TEXT}
-_SCHEMA = pa.schema(
+SCHEMA = pa.schema(
     {
         "uri": _TEXT,
         "meta": _TEXT,
@@ -30,7 +30,7 @@ _SCHEMA = pa.schema(
         "error": _TEXT,
     }
 )
-COLUMNS: list[str] = _SCHEMA.names
+COLUMNS: list[str] = SCHEMA.names
 
 
 @contextlib.contextmanager
@@ -68,7 +68,7 @@ def to_table(answers: Iterable[dict[str, Any]]) -> pa.Table:
             "scores": json.dumps(answer["scores"], ensure_ascii=False),
         }
 
-    return pa.Table.from_pylist(list(map(flat, answers)), _SCHEMA)
+    return pa.Table.from_pylist(list(map(flat, answers)), SCHEMA)
 
 
 @contextlib.contextmanager
@@ -84,7 +84,7 @@ def _parquet(path: Path) -> Iterator[Write]:
         if len(waiting) == 4096:
             flush()
 
-    with pq.ParquetWriter(path, _SCHEMA) as writer:
+    with pq.ParquetWriter(path, SCHEMA) as writer:
         yield write
         flush()
 

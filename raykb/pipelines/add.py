@@ -5,12 +5,14 @@ import functools
 import itertools
 import os
 from collections.abc import Sequence
+from typing import Any
 
+from raykb import sources
 from raykb.bank import commits
 from raykb.bank.commits import Command
 from raykb.bank.purge_mark import retry_after_purge
 from raykb.bank.snapshot import Snapshot
-from raykb.errors import LostWorkError, OutdatedError
+from raykb.errors import LostWorkError, OutdatedError, RaykbError
 from raykb.execution.engines import Engines
 from raykb.execution.steps import Step
 from raykb.ingest.finishing import reconcile
@@ -21,14 +23,16 @@ from raykb.pipelines.add_listing import list_news, survey
 from raykb.pipelines.add_plan import AddOptions, AddPlan
 from raykb.pipelines.add_steps import DecodeUnknown, PretendToEncode, RenameClasses, read_again
 from raykb.pipelines.add_storing import Storer
+from raykb.pipelines.dataset_source import DatasetSource
 from raykb.pipelines.listing import on
 from raykb.pipelines.steps import Encode, Read, weight_bytes
 from raykb.progress import Progress
+from raykb.records import DATASET_SOURCE
 from raykb.sources import SourceOptions
 
 
 def add_steps(plan: AddPlan, has_images: bool) -> list[Step]:
-    steps = [Read(plan.source_options), RenameClasses(plan.known)]
+    steps = [Read(plan.source_options, plan.dataset), RenameClasses(plan.known)]
     if has_images:
         compatibility.check_takes_images(plan.fingerprint)
         encode = PretendToEncode if plan.options.dry_run else Encode
@@ -40,17 +44,24 @@ class Add:
     def __init__(
         self,
         address: str,
-        entries: Sequence[storage.Entry],
+        given: Sequence[Any],
         source_options: SourceOptions,
         options: AddOptions,
         engines: Engines,
         progress: Progress,
     ) -> None:
-        self._address, self._entries = address, list(dict.fromkeys(entries))
+        """`given` has the paths of the sources, or one data set."""
+        if not given:
+            raise RaykbError("Name at least one source to add.")
+        self._address, self._dataset = address, DatasetSource.among(given, engines)
+        if self._dataset:
+            options.check_for_dataset()
+        self._entries = [] if self._dataset else list(dict.fromkeys(sources.locate(given)))
         self._source_options, self._options = source_options, options
         self._engines, self._progress = engines, progress
-        self._sources = [entry.address for entry in self._entries]
-        self._command = Command("add " + " ".join(entry.name for entry in self._entries)[:200])
+        self._paths = [entry.address for entry in self._entries]
+        self._sources = self._paths or [DATASET_SOURCE]
+        self._command = Command("add " + " ".join(map(os.path.basename, self._sources))[:200])
         self._result = AddResult()
 
     def run(self) -> AddResult:
@@ -76,10 +87,13 @@ class Add:
             self._source_options, stored_fingerprint.name if stored_fingerprint else options.encoder
         )
 
-        with self._engines.start([*self._bank_folder(), *self._sources]) as lister:
+        with self._engines.start([*self._bank_folder(), *self._paths]) as lister:
             progress("Listing")
+            dataset = self._dataset.open(lister, source_options) if self._dataset else None
             known, under = survey(lister, bank, self._entries, source_options, options)
-            rounds = list_news(lister, self._entries, source_options, known, result, progress)
+            rounds = list_news(
+                lister, self._entries, source_options, known, result, progress, dataset
+            )
             first = next(rounds)
             if not first.images + first.others:
                 result.check_rejections(self._sources)  # Before a model is loaded for nothing.
@@ -93,7 +107,7 @@ class Add:
                 first.vector_files,
             )
             plan = AddPlan(
-                self._address, self._sources, source_options, options, fingerprint, known
+                self._address, self._sources, source_options, options, fingerprint, known, dataset
             )
             with self._engines.resized(lister, first.paths, first.images) as executor:
                 shared_plan = dataclasses.replace(plan, known=on(executor, known))

@@ -24,10 +24,12 @@ from raykb.ingest.survey import Survey, survey_fragments
 from raykb.io import storage
 from raykb.pipelines import listing
 from raykb.pipelines.add_plan import AddOptions
+from raykb.pipelines.dataset_source import DatasetPart
 from raykb.pipelines.listing import PartSummary, Round, WorkListBuilder
 from raykb.progress import Progress
 from raykb.records import Location, Record, is_under
 from raykb.sources import Archive, SourceOptions
+from raykb.sources.dataset import DatasetTable
 from raykb.sources.parts import SourcePart
 
 
@@ -53,7 +55,8 @@ def survey(
     """What the bank knows, and the addresses to which that was narrowed, if it was."""
     addresses = [entry.address for entry in entries]
     check = functools.partial(_check_sources, entries, source_options)
-    under = None if executor.submit(check).get() else addresses
+    # Without entries the source is a data set, which may name files anywhere, as a manifest may.
+    under = None if not entries or executor.submit(check).get() else addresses
     surveys: list[Ref[Survey]] = []
     if bank:
         numbers = [fragment.fragment_id for fragment in bank.fragments + bank.notes]
@@ -94,10 +97,14 @@ def list_news(
     known: Ref[KnownLocations],
     result: AddResult,
     progress: Progress,
+    dataset: Ref[DatasetTable] | None = None,
 ) -> Iterator[Round[ListingNotes]]:
     """What must be read or stored, round by round. All else is counted into the result."""
     list_part = functools.partial(_list_and_skip_unchanged, options, known)
-    parts = listing.start(executor, entries, options, list_part)
+    if dataset:
+        parts = listing.start_on_dataset(executor, dataset, list_part)
+    else:
+        parts = listing.start(executor, entries, options, list_part)
     for listed in listing.rounds(parts, progress):
         for summary in listed.summaries:
             result.update(summary.notes.counts)
@@ -105,7 +112,7 @@ def list_news(
 
 
 def _list_and_skip_unchanged(
-    options: SourceOptions, shared: Ref[KnownLocations], part: SourcePart
+    options: SourceOptions, shared: Ref[KnownLocations], part: SourcePart | DatasetPart
 ) -> tuple[pa.Table, PartSummary[ListingNotes]]:
     known, notes = shared.get(), ListingNotes()
     work = WorkListBuilder(notes)

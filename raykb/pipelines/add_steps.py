@@ -72,7 +72,8 @@ def read_again(
 ) -> Iterator[tuple[str, Content]]:
     """The thumbnails or vectors of samples that a dry run did not store."""
     left, decoder = set(wanted), Decoder(plan.fingerprint, thumbnails=True)
-    read = (batch for each in work_lists for batch in Read(plan.source_options)(each.get()))
+    read_step = Read(plan.source_options, plan.dataset)
+    read = (batch for each in work_lists for batch in read_step(each.get()))
     for record in (record for batch in read for record in batches.to_records(batch)):
         id_ = record.id or ids.of(record.data or b"")
         if id_ in left:

@@ -12,14 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError
 from raykb.execution.engines import Engines
 from raykb.execution.executor import Batch, Executor, Ref
 from raykb.io import storage
 from raykb.pipelines.chunks import COMMIT_SECONDS, Size, write_in_chunks
-from raykb.pipelines.classify import ClassifyOptions, classifying
-from raykb.pipelines.queries import Queries
+from raykb.pipelines.classify import classifying
+from raykb.pipelines.question import Question
 from raykb.progress import Progress
 from raykb.results import Result
 
@@ -55,14 +54,10 @@ def _earlier_files(folder: str) -> list[str]:
 
 
 def classify_to_folder(
-    bank: Snapshot,
-    queries: Queries,
-    options: ClassifyOptions,
-    engines: Engines,
-    progress: Progress,
-    folder: str,
+    question: Question, engines: Engines, progress: Progress, folder: str
 ) -> ClassifyResult:
     earlier = _earlier_files(folder)
+    bank, queries, options = question
     with classifying(bank, queries, options, engines, progress) as job:
         return _write(job.batches, folder, earlier, bank.version, job.executor)
 

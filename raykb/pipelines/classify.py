@@ -17,6 +17,7 @@ from raykb.errors import RaykbError
 from raykb.execution.engines import Engines
 from raykb.execution.executor import Batch, Executor, Ref
 from raykb.execution.steps import Step
+from raykb.io.storage import PathLike
 from raykb.pipelines import compatibility, outcomes
 from raykb.pipelines.classifier import Classifier
 from raykb.pipelines.queries import OwnSamples, Queries
@@ -43,6 +44,27 @@ class ClassifyOptions:
         limits.check_positive(shards=self.shards)
         if self.wording != Wording() and self.vote_options.vote != ZERO_SHOT:
             raise RaykbError("--class-names and --prompts are for --vote zero-shot.")
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        k: int | None = None,
+        vote: str | None = None,
+        evidence: int | None = None,
+        class_names: PathLike | None = None,
+        prompts: PathLike | None = None,
+        group_by: str | None = None,
+        shards: int | None = None,
+        exact: bool = False,
+    ) -> "ClassifyOptions":
+        """Checks the options of `Bank.classify_each` and `Bank.eval`, and reads their files."""
+        limits.refuse_empty(vote=vote, class_names=class_names, prompts=prompts, group_by=group_by)
+        vote_options, wording = (
+            VoteOptions.of(vote, k, evidence),
+            Wording.read(class_names, prompts),
+        )
+        return cls(vote_options, wording, shards=shards, group_by=group_by, exact=exact)
 
     def voter(self, bank: Snapshot, sharded: ShardedBank) -> Voter:
         voter = Voter.of(sharded, self.vote_options)

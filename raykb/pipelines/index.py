@@ -10,7 +10,7 @@ from statistics import fmean
 
 import numpy as np
 
-from raykb import vectors
+from raykb import limits, vectors
 from raykb.bank.commits import Command
 from raykb.bank.index import LEAST_ROWS, Index
 from raykb.bank.purge_mark import PurgeMark, retry_after_purge
@@ -40,6 +40,23 @@ class IndexResult(Result):
     recall: float
     lists: int = 0  # That a query looks into.
     candidates: int = 0
+
+
+def build_or_drop(
+    bank: Snapshot,
+    engines: Engines,
+    progress: Progress,
+    *,
+    recall: float | None,
+    shards: int | None,
+    drops: bool,
+) -> IndexResult:
+    limits.check_positive(shards=shards)
+    if drops:
+        reason = "is for building an index, not for --drop."
+        limits.refuse_given(reason, recall=recall, shards=shards)
+        return drop(bank)
+    return index(bank, RECALL if recall is None else recall, shards, engines, progress)
 
 
 def index(

@@ -13,9 +13,11 @@ from raykb import batches
 from raykb.execution.executor import WEIGHT, Executor, LocalRef, Ref, WorkList
 from raykb.execution.local import LocalExecutor
 from raykb.io import storage
+from raykb.pipelines.dataset_source import DatasetPart
 from raykb.progress import Progress
 from raykb.records import Record
 from raykb.sources import Archive, SourceOptions
+from raykb.sources.dataset import DatasetTable
 from raykb.sources.parts import SourcePart, split
 
 Notes = TypeVar("Notes")
@@ -76,7 +78,8 @@ class WorkListBuilder(Generic[Notes]):
         else:
             self._summary.others += int(counts.sum())
             self._summary.vector_files.append(archive)
-        self._summary.paths.setdefault(archive.location.source, archive.address)
+        if not archive.location.is_from_dataset:
+            self._summary.paths.setdefault(archive.location.source, archive.address)
 
     def _append(self, rows: pa.Table, pieces: pa.Array, weights: np.ndarray) -> None:
         columns = [*rows.columns, pieces, weights.astype(np.float32)]
@@ -154,6 +157,15 @@ def start(
         PendingPart(table, summary, may_come_late=part.children is not None)
         for part, (table, summary) in zip(parts, executor.spread(list_part, parts), strict=True)
     ]
+
+
+def start_on_dataset(
+    executor: Executor,
+    table: Ref[DatasetTable],
+    list_part: Callable[[DatasetPart], tuple[pa.Table, PartSummary[Notes]]],
+) -> list[PendingPart[Notes]]:
+    """One worker lists all of it, so that a file which it names twice is noticed."""
+    return [PendingPart(*refs) for refs in executor.spread(list_part, [DatasetPart(table)])]
 
 
 def rounds(parts: Sequence[PendingPart[Notes]], progress: Progress) -> Iterator[Round[Notes]]:

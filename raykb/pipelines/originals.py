@@ -10,13 +10,15 @@ from typing import Any
 import pyarrow as pa
 
 from raykb import ids, limits, sources
+from raykb.bank.schema import Sample
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError, StorageError
 from raykb.execution.executor import WEIGHT
 from raykb.execution.steps import Step
+from raykb.ingest.moves import is_address
 from raykb.io import storage
 from raykb.pipelines.steps import in_batches
-from raykb.records import Location, Record
+from raykb.records import FILE, MEMBER, ROW, Location, Record
 
 IN_BANK = Location("", "the bank's copy")
 MISSING, CHANGED = "missing", "changed"
@@ -26,6 +28,18 @@ _GROUP_SIZE = 32  # For those two. An archive is read once, for all that is want
 _WANTED = pa.struct([("id", pa.string()), ("uri", pa.string()), ("row", pa.uint64())])
 _SCHEMA = pa.schema({"holder": pa.string(), "wanted": pa.list_(_WANTED), WEIGHT: pa.float32()})
 _Wanted = list[dict[str, Any]]
+
+
+def places_of(sample: Sample) -> list[Location]:
+    """Where a sample's bytes may be found, in the order in which to try."""
+    places = [IN_BANK] if sample.has_original else []
+    for location in sample.locations:
+        if location.kind in (FILE, MEMBER):
+            places.append(location)
+        elif location.kind == ROW and is_address(location.uri):
+            # A data set can't be run again, but its row may name the file that it was read from.
+            places.append(location._replace(kind=FILE))
+    return places
 
 
 def work_list(wanted: Iterable[tuple[str, int, Location]]) -> pa.Table:

@@ -1,4 +1,4 @@
-"""What a job is asked about: sources, images or vectors in memory, or the bank's own samples."""
+"""What a job is asked about: sources, a data set, queries in memory, or the bank's own samples."""
 
 import functools
 import itertools
@@ -17,15 +17,26 @@ from raykb import batches, sources, vectors
 from raykb.bank.snapshot import Snapshot, shown
 from raykb.encoders import Fingerprint
 from raykb.errors import RaykbError
-from raykb.execution.executor import WEIGHT, Executor, LocalRef
+from raykb.execution.datasets import is_dataset
+from raykb.execution.engines import Engines
+from raykb.execution.executor import WEIGHT, Executor, LocalRef, Ref
 from raykb.execution.steps import Step
 from raykb.io import storage
 from raykb.pipelines import compatibility, listing
-from raykb.pipelines.listing import VECTOR_WEIGHT, PartSummary, PendingPart, Round, WorkListBuilder
+from raykb.pipelines.dataset_source import DatasetPart, DatasetSource
+from raykb.pipelines.listing import (
+    VECTOR_WEIGHT,
+    Notes,
+    PartSummary,
+    PendingPart,
+    Round,
+    WorkListBuilder,
+)
 from raykb.pipelines.steps import Read, in_batches
 from raykb.progress import Progress
 from raykb.records import OR, Location, Record
 from raykb.sources import Archive, SourceOptions, memory
+from raykb.sources.dataset import DatasetTable
 from raykb.sources.parts import SourcePart
 
 Query = str | os.PathLike[str] | bytes | Image.Image
@@ -33,9 +44,9 @@ _IMAGE_KINDS = (str, os.PathLike, bytes, Image.Image)
 
 
 def as_list(given: Any) -> list[Any]:
-    """One path, id or image may stand for a list of them."""
+    """One path, id, image or data set may stand for a list of them."""
     is_many = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-    return list(given) if is_many else [given]
+    return list(given) if is_many and not is_dataset(given) else [given]
 
 
 class Queries(Protocol):
@@ -49,6 +60,42 @@ class Queries(Protocol):
 
     def rounds(self, executor: Executor, progress: Progress) -> Iterator[Round[Any]]:
         """The work lists, in the order of the queries."""
+
+
+def queries_of(
+    given: Any, options: SourceOptions, encoder: Fingerprint, engines: Engines
+) -> Queries:
+    """Takes whatever a caller may give a bank as its queries."""
+    if isinstance(given, np.ndarray):
+        return GivenQueries.of(given, options, encoder)
+    listed = as_list(given)
+    if dataset := DatasetSource.among(listed, engines):
+        return DatasetQueries(
+            dataset, compatibility.source_options_for(options, encoder.name), encoder
+        )
+    return GivenQueries.of(listed, options, encoder)
+
+
+@dataclass
+class DatasetQueries:
+    source: DatasetSource
+    options: SourceOptions
+    encoder: Fingerprint
+    table: Ref[DatasetTable] | None = None  # Set when the rounds begin.
+
+    @property
+    def paths(self) -> list[str]:
+        return []
+
+    @property
+    def read(self) -> Step:
+        return Read(self.options, self.table)
+
+    def rounds(self, executor: Executor, progress: Progress) -> Iterator[Round[Any]]:
+        progress("Listing")
+        self.table = self.source.open(executor, self.options)
+        list_part = functools.partial(_list_dataset, self.options, self.encoder)
+        return listing.rounds(listing.start_on_dataset(executor, self.table, list_part), progress)
 
 
 @dataclass(frozen=True)
@@ -118,7 +165,6 @@ def _list_queries(
 ) -> tuple[pa.Table, PartSummary[Counter[str]]]:
     """The summary's notes count the files and archives of each source."""
     found = Counter[str]()
-    work = WorkListBuilder(found)
 
     def listed() -> Iterator[Record | Archive]:
         for source in part.sources:
@@ -127,7 +173,21 @@ def _list_queries(
                 found[source.address] += 1
                 yield item
 
-    for item in listing.in_tables(listed()):
+    return _work_list(listed(), encoder, notes=found)
+
+
+def _list_dataset(
+    options: SourceOptions, encoder: Fingerprint, part: DatasetPart
+) -> tuple[pa.Table, PartSummary[None]]:
+    items = part.listing(options)
+    return _work_list(_merged(items) if options.several else items, encoder, notes=None)
+
+
+def _work_list(
+    listed: Iterable[Record | Archive], encoder: Fingerprint | None, notes: Notes
+) -> tuple[pa.Table, PartSummary[Notes]]:
+    work = WorkListBuilder(notes)
+    for item in listing.in_tables(listed):
         if not isinstance(item, Archive):
             work.add_rows(item)
             continue

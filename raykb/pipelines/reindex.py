@@ -26,12 +26,13 @@ from raykb.pipelines import compatibility, originals
 from raykb.pipelines.chunks import Size, write_in_chunks
 from raykb.pipelines.steps import Decode, Encode, weight_bytes
 from raykb.progress import Progress
-from raykb.records import Location
+from raykb.records import ROW, Location
 from raykb.results import Result
 
 # Catching up must be quicker than the bank changes, and starting Ray's encoders is not.
 _CATCH_UP_HERE = 500
 _ONLY_A_VECTOR = "only a vector"
+_NOT_KEPT = "only in a data set; add that again with keep_originals=True"
 
 
 @dataclass
@@ -57,6 +58,7 @@ def reindex(
     drop_missing: bool,
     commit_every: float,
 ) -> ReindexResult:
+    limits.refuse_empty(encoder=encoder, precision=precision, fit=fit)
     limits.check_positive(commit_every=commit_every)
     compatibility.check_fit(fit)
     compatibility.check_precision(precision)
@@ -124,15 +126,15 @@ class _Reindex:
         """
         for row, sample in self._switch.waiting(bank):
             failed = self._failed.get(sample.id, {})
-            places = [originals.IN_BANK] if sample.has_original else []
-            places += [each for each in sample.locations if not (each.is_vector or each.is_upload)]
+            places = originals.places_of(sample)
             if place := next((each for each in places if each.uri not in failed), None):
                 if place != originals.IN_BANK:
                     files.setdefault(place.source, originals.file_of(place))
                 yield sample.id, row, place
             else:
                 uri = sample.locations[0].uri
-                reason = failed.get(uri) or next(iter(failed.values()), _ONLY_A_VECTOR)
+                no_place = _NOT_KEPT if sample.locations[0].kind == ROW else _ONLY_A_VECTOR
+                reason = failed.get(uri) or next(iter(failed.values()), no_place)
                 lost.append({"id": sample.id, "uri": uri, "reason": reason})
 
     def _encode(self, bank: Snapshot, work: pa.Table, count: int, executor: Executor) -> None:
@@ -165,7 +167,7 @@ class _Reindex:
             yield batch.table, Size(batch.rows)
 
     def _drop(self, bank: Snapshot, lost: list[dict[str, str]], allowed: bool) -> None:
-        absent = originals.MISSING, originals.CHANGED, _ONLY_A_VECTOR
+        absent = originals.MISSING, originals.CHANGED, _ONLY_A_VECTOR, _NOT_KEPT
         rejected = [each for each in lost if each["reason"] not in absent]
         is_all = len(lost) == bank.count()
         if rejected and (is_all or not allowed):

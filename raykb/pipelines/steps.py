@@ -10,10 +10,12 @@ import pyarrow as pa
 from raykb import batches, encoders
 from raykb.encoders import Fingerprint
 from raykb.encoders.embedding import Decoder, Embedder
+from raykb.execution.executor import Ref
 from raykb.execution.steps import ModelStep, Step
 from raykb.pipelines.listing import PIECE, VECTOR_WEIGHT
 from raykb.records import Location, Record
 from raykb.sources import SourceOptions
+from raykb.sources.dataset import DatasetTable
 from raykb.sources.reading import read_archive, read_files
 
 _IMAGES_A_BATCH, _IMAGES_A_GPU_BATCH = 32, 256
@@ -26,6 +28,7 @@ class Read(Step):
     """Rows of a work list to records with their bytes or vectors."""
 
     options: SourceOptions
+    dataset: Ref[DatasetTable] | None = None  # If the work list is a data set's.
 
     def __call__(self, work: pa.Table) -> Iterator[pa.Table]:
         return in_batches(self._records(work))
@@ -38,9 +41,10 @@ class Read(Step):
             for row in zip(batches.to_records(some), some[PIECE].to_pylist(), strict=True)
         )
         for archive, group in itertools.groupby(rows, key=_archive_of):
-            if archive:
-                pieces = [piece for _, piece in group]
-                yield from read_archive(archive, pieces, self.options)
+            if archive and self.dataset:
+                yield from self.dataset.get().read([piece for _, piece in group])
+            elif archive:
+                yield from read_archive(archive, [piece for _, piece in group], self.options)
             else:
                 for files in batches.batched((record for record, _ in group), _FILES_READ_AHEAD):
                     yield from read_files(files)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from raykb.errors import RaykbError
 from raykb.io import storage
@@ -17,7 +17,7 @@ from raykb.sources.whole_numbers import with_whole_numbers
 
 __all__ = [
     "Archive",
-    "Reading",
+    "SourceOptions",
     "check_options",
     "every_image",
     "is_archive",
@@ -26,6 +26,7 @@ __all__ = [
     "locate",
     "may_be_misread",
     "reads_as_before",
+    "refuse_unused_options",
     "with_whole_numbers",
 ]
 
@@ -49,15 +50,28 @@ def locate(given: Iterable[str | os.PathLike[str]]) -> list[storage.Entry]:
 
 def check_options(entries: Sequence[storage.Entry], options: SourceOptions) -> None:
     """Refuses an option that none of a command's sources has a use for."""
-    if options.images and not ((found := storage.find(options.images)) and found.is_folder):
-        raise RaykbError(f"--images needs a folder, and there is none at {options.images}.")
+
+    def is_used(option: str) -> bool:
+        return any(_uses(entry, option, options) for entry in entries)
+
+    names = ", ".join(entry.address for entry in entries[:3]) or "the queries"
+    refuse_unused_options(options, is_used, names)
+
+
+def refuse_unused_options(
+    options: SourceOptions, is_used: Callable[[str], bool], source_names: str
+) -> None:
+    """`is_used` takes the name of an option, and says whether a source has a use for it."""
+    if options.images:
+        found = storage.find(options.images)
+        if not found or not found.is_folder:
+            raise RaykbError(f"--images needs a folder, and there is none at {options.images}.")
     for option, use in _USES.items():
         value = getattr(options, option)
-        if value is not None and not any(_uses(entry, option, options) for entry in entries):
-            names = ", ".join(entry.address for entry in entries[:3]) or "the queries"
+        if value is not None and not is_used(option):
             raise RaykbError(
-                f"--{option.replace('_', '-')} names {use}. {value!r} does not apply to {names}. "
-                "Drop the option, or name the table as the source."
+                f"--{option.replace('_', '-')} names {use}. {value!r} does not apply to "
+                f"{source_names}. Drop the option, or name the table as the source."
             )
 
 

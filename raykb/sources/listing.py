@@ -36,8 +36,7 @@ class SourceOptions:
         if self.label is not None and (self.label_column is not None or self.label_depth):
             other = "--label-depth" if self.label_depth else "--label-column"
             raise RaykbError(f"--label gives every image one label, so drop it or {other}.")
-        if self.label_separator == "":
-            raise RaykbError("--label-separator is empty. Give the character between labels.")
+        limits.refuse_empty(label_separator=self.label_separator)
 
     @property
     def reads_labels(self) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import json
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -24,6 +25,7 @@ class Manifest(NamedTuple):
     header: list[str]
     rows: Callable[[], Rows]
     path_column: str | None = None  # If the file itself says which one it is.
+    folder: str | None = None  # Where relative paths start, for a table that is not a file.
 
     def columns(self, options: SourceOptions) -> Columns:
         return Columns.find(self.address, self.header, options, path=self.path_column)
@@ -62,7 +64,8 @@ def listing(manifest: Manifest, source: str, options: SourceOptions) -> Iterator
             label, meta = columns.label_of(row, where), columns.meta_of(row)
             yield path, Location(source, uri, label=label, meta=meta)
 
-    finder = Finder(manifest.address, options.images, all_paths)
+    folder = manifest.folder or os.path.dirname(manifest.address)
+    finder = Finder(folder, options.images, all_paths)
     for _ in listed():
         pass  # A bad row stops the run before any file is touched.
     rows, found_any = listed(), False

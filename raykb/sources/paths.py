@@ -32,13 +32,13 @@ def short_names(entry: storage.Entry) -> list[str]:
 
 
 class Finder:
-    """Relative paths start from the folder of images, if there is one, or else from the table's."""
+    """Relative paths start from the folder of `images`, if given, or else from `folder`."""
 
     def __init__(
-        self, table: str, images: str | None, all_paths: Callable[[], Iterable[str]]
+        self, folder: str, images: str | None, all_paths: Callable[[], Iterable[str]]
     ) -> None:
         self._images = images
-        self._starts = list(dict.fromkeys(filter(None, (images, os.path.dirname(table)))))
+        self._starts = list(dict.fromkeys(filter(None, (images, folder))))
         self._all_paths = all_paths
         self._folders = functools.cache(self._find_folders)
         self._contents = functools.cache(_contents)
