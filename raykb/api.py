@@ -43,7 +43,7 @@ from raykb.sources import SourceOptions
 from raykb.vote.answer import Answer, Failure
 
 if TYPE_CHECKING:
-    from ray.data import Dataset
+    from raykb.execution.datasets import Dataset
 
 Names = PathLike | Iterable[PathLike]  # Ids and uris.
 Sources: TypeAlias = "PathLike | Iterable[PathLike] | Dataset"
@@ -129,7 +129,7 @@ class Bank:
             path_column=path_column,
             label_column=label_column,
             images=storage.resolve_optional(images),
-            command=f"raykb add {self._name}",
+            suggested_command=f"raykb add {self._name}",
         )
         options = AddOptions(
             encoder=encoder,
@@ -298,8 +298,8 @@ class Bank:
             path_column=path_column,
             label_column=label_column,
             images=storage.resolve_optional(images),
-            command=f"raykb eval {self._name}",
-            several=True,
+            suggested_command=f"raykb eval {self._name}",
+            allows_several_labels=True,
         )
         bank, engines = self._open(at), self._engines.for_a_new_job()
         return evaluate(

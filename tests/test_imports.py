@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = """
     errors limits gpus progress results ids vectors records batches
     io encoders sources search bank shards vote ingest edits execution pipelines analysis patches
-    serving serving.controller serving.http serving.deployments serving.router
+    serving serving.controller serving.http serving.deployments serving.router serving.starting
     api workflows __init__ cli __main__
 """.split()
 

@@ -18,7 +18,7 @@ from raykb.progress import Progress
 from raykb.vote.answer import Answer, Failure
 
 if TYPE_CHECKING:
-    from ray.data import Dataset
+    from raykb.execution.datasets import Dataset
 
 
 def each_answer(

@@ -33,9 +33,8 @@ class Selection:
         label: str | None = None,
         where: Mapping[str, str] | None = None,
     ) -> "Selection":
-        named = (
-            name.lower() if ids.is_one(name.lower()) else name for name in map(os.fspath, names)
-        )
+        texts = (os.fspath(name) for name in names)
+        named = (name.lower() if ids.is_one(name.lower()) else name for name in texts)
         conditions = {column: str(value) for column, value in (where or {}).items()}
         label = None if label is None else clean_label(label)
         selection = cls(tuple(dict.fromkeys(named)), label, conditions)

@@ -11,7 +11,7 @@ from raykb.execution.engines import Engines
 from raykb.execution.executor import Ref
 
 if TYPE_CHECKING:
-    from ray.data import Dataset
+    from ray.data import Dataset as Dataset
 
 
 def is_dataset(value: object) -> bool:

@@ -110,7 +110,7 @@ class PatchModel:
             path_column=path_column,
             label_column=label_column,
             images=storage.resolve_optional(images),
-            command="raykb patches fit",
+            suggested_command="raykb patches fit",
         )
         queries = GivenQueries.of(given, source_options, None)
         return pipeline.fit(self.address, queries, recipe, self._engines, self._progress)
@@ -184,8 +184,8 @@ class PatchModel:
             path_column=path_column,
             label_column=label_column,
             images=storage.resolve_optional(images),
-            command=f"raykb patches eval {shlex.quote(self.address)}",
-            several=True,
+            suggested_command=f"raykb patches eval {shlex.quote(self.address)}",
+            allows_several_labels=True,
         )
         queries = GivenQueries.of(as_list(source), source_options, None)
         scoring = Scoring(sizes=model.classes, choices=model.classes, version=0)

@@ -169,7 +169,7 @@ def _list_queries(
     def listed() -> Iterator[Record | Archive]:
         for source in part.sources:
             items = SourcePart([source], part.children).listing(options)
-            for item in _merged(items) if options.several else items:
+            for item in _merged(items) if options.allows_several_labels else items:
                 found[source.address] += 1
                 yield item
 
@@ -180,7 +180,9 @@ def _list_dataset(
     options: SourceOptions, encoder: Fingerprint, part: DatasetPart
 ) -> tuple[pa.Table, PartSummary[None]]:
     items = part.listing(options)
-    return _work_list(_merged(items) if options.several else items, encoder, notes=None)
+    return _work_list(
+        _merged(items) if options.allows_several_labels else items, encoder, notes=None
+    )
 
 
 def _work_list(

@@ -1,4 +1,4 @@
-"""Folders, manifests, tar shards and Parquet files as records."""
+"""Lists folders, manifests, tar shards and Parquet files as records, each with its label."""
 
 import os
 from collections import Counter
@@ -42,7 +42,8 @@ def locate(given: Iterable[str | os.PathLike[str]]) -> list[storage.Entry]:
     """Checks that every source exists, before any work starts."""
     entries = []
     for address in map(storage.resolve, given):
-        if not (entry := storage.find(address)):
+        entry = storage.find(address)
+        if not entry:
             raise RaykbError(f"There is no file or folder {address}.")
         entries.append(entry)
     return entries
@@ -107,7 +108,7 @@ def listing(
 
 
 def every_image(file: storage.Entry) -> Iterator[bytes]:
-    """All that an archive holds which some options would take for a sample's image."""
+    """The bytes of every picture in an archive, in whichever column or field it is."""
     return (parquet if _is_parquet(file) else webdataset).every_picture(file.address)
 
 
@@ -130,6 +131,7 @@ def _is_parquet(file: storage.Entry) -> bool:
 
 
 def _uses(source: storage.Entry, option: str, options: SourceOptions) -> bool:
+    """True if that option of `SourceOptions` bears on the source."""
     if source.is_folder:
         children = storage.children(source.address)
         if not any(is_image(file) for file, _ in walk(source.address)):
@@ -154,6 +156,7 @@ def _folder(
     options: SourceOptions,
     passed_over: Counter[str],
 ) -> Iterator[Record | Archive]:
+    """A folder's images, or if it has none its archives."""
     has_images, others = False, Counter[str]()
     for item in folder.listing(source.address, options, children):
         if isinstance(item, Record):
@@ -162,7 +165,7 @@ def _folder(
         elif item.is_dangling and (
             _is_tar(item) or storage.suffix(item.address) in ("", ".parquet")
         ):
-            yield file_record(source.address, item, "")  # It may have led to a class or a shard.
+            yield file_record(source.address, item, "")  # The link may be to a class or a shard.
         else:
             others[storage.suffix(item.address)] += 1
     if not has_images:
@@ -176,14 +179,14 @@ def _folder(
 
 
 def _shards(files: Sequence[storage.Entry], options: SourceOptions) -> list[storage.Entry]:
-    """Of the entries of a folder without images, the archives that it stands for."""
+    """The archives to read in a folder that has these files and no images."""
     # Beside each tar, img2dataset writes a table of the links that it was made from.
-    beside = {file.address.rpartition(".t")[0] + ".parquet" for file in files if _is_tar(file)}
+    link_tables = {file.address.rpartition(".t")[0] + ".parquet" for file in files if _is_tar(file)}
     return [
         file
         for file in files
         if is_archive(file) and not file.is_dangling
-        if not (file.address in beside and parquet.as_manifest(file, options))
+        if not (file.address in link_tables and parquet.as_manifest(file, options))
     ]
 
 

@@ -147,7 +147,7 @@ def _finds_a_file(table: ArrowTable, columns: list[str]) -> bool:
 def _image_column(table: ArrowTable, binary: list[str], *, has_paths: bool) -> str | None:
     """Of the columns of bytes, the one that holds the images, going by names and then content."""
     main = [name for name in binary if not is_side_picture(name)]
-    named = matches(main, IMAGE_NAMES, None)
+    named = matches(main, IMAGE_NAMES, chosen=None)
     if len(named) == 1:
         return named[0]
     if len(binary) == 1 and not has_paths and not any(map(holds_numbers, table.schema)):

@@ -49,7 +49,7 @@ class RowReader:
         if not location.is_vector:
             columns = Columns.find(table.name, header, options, needs_path=False)
             return cls(location, columns, class_names, payload, lists_files=lists_files)
-        has_path = bool(options.path_column or matches(header, PATH_NAMES, None))
+        has_path = bool(options.path_column or matches(header, PATH_NAMES, chosen=None))
         described = (table.schema.metadata or {}).get(FINGERPRINT_KEY)
         return cls(
             location,

@@ -14,7 +14,7 @@ from raykb.errors import RaykbError
 from raykb.records import OR, meta_text
 from raykb.sources.listing import SourceOptions
 
-# The first of each is taken whenever it is there. Two of the others are ambiguous.
+# In this list and in LABEL_NAMES, the first name wins over all others. The others rank alike.
 PATH_NAMES = [
     "path",
     "filepath",
@@ -30,12 +30,12 @@ PATH_NAMES = [
     "imagename",
     "imageurl",
 ]
-# Without any of those, the first of these that is there may name the files.
+# A table with none of those columns may name its files in one of these. Earlier names win.
 _ID_NAMES = (
     "imageid imgid fileid photoid imagefilename imgname fname filepaths filenames paths images "
     "photo picture idcode id"
 ).split()
-# Of several embedded pictures, the one that is the sample.
+# Where a row has several pictures, the sample is the one with such a name.
 IMAGE_NAMES = "image img imagebytes jpg jpeg photo picture rgb input".split()
 _SIDE_PICTURE = re.compile(
     "(?<![a-z])(mask|seg|segmentation|annotation|label|target|gt|depth|normal|alpha|matte|trimap"
@@ -54,10 +54,12 @@ LABEL_NAMES = [
 
 
 def plain(name: str) -> str:
+    """A column's name without letter case and separators: File_Name is filename."""
     return re.sub(r"[\s_.-]", "", name).casefold()
 
 
 def matches(header: Sequence[str], usual: Sequence[str], chosen: str | None) -> list[str]:
+    """The columns that have the name which the user chose, or else one of the usual names."""
     if chosen in header:
         return [name for name in header if name == chosen]
     names = usual if chosen is None else [plain(chosen)]
@@ -67,9 +69,13 @@ def matches(header: Sequence[str], usual: Sequence[str], chosen: str | None) -> 
 
 def path_matches(header: Sequence[str], chosen: str | None) -> list[str]:
     """The columns that may name a manifest's files."""
-    if (found := matches(header, PATH_NAMES, chosen)) or chosen is not None:
+    found = matches(header, PATH_NAMES, chosen)
+    if found or chosen is not None:
         return found
-    return next(filter(None, (matches(header, [name], None) for name in _ID_NAMES)), [])
+    for name in _ID_NAMES:
+        if found := matches(header, [name], chosen=None):
+            return found
+    return []
 
 
 def is_side_picture(name: str) -> bool:
@@ -78,6 +84,7 @@ def is_side_picture(name: str) -> bool:
 
 
 def _pick(file: str, header: Sequence[str], role: str, found: Sequence[str]) -> str:
+    """The one column that was found for that role. None or several are an error."""
     if len(found) == 1:
         return found[0]
     problem = f"several {role} columns" if found else f"no {role} column among"
@@ -86,6 +93,7 @@ def _pick(file: str, header: Sequence[str], role: str, found: Sequence[str]) -> 
 
 
 def text(value: Any) -> str:
+    """A cell as it is stored in meta."""
     if value is None:
         return ""
     if isinstance(value, list | dict | bool):
@@ -113,6 +121,8 @@ def name_text(value: Any) -> str:
 
 @dataclass(frozen=True)
 class Columns:
+    """A table's path and label columns. Each method's `where` names the row in messages."""
+
     file: str
     path: str | None
     label: str | None
@@ -143,7 +153,7 @@ class Columns:
 
     def label_of(self, row: Mapping[str, Any], where: str) -> str:
         value = row.get(self.label) if self.label else None
-        if isinstance(value, list) and self.options.several:
+        if isinstance(value, list) and self.options.allows_several_labels:
             value = OR.join(map(name_text, value))
         elif isinstance(value, list | dict):
             raise RaykbError(f"{self.file}, {where}: a sample has one label, not {text(value)}.")

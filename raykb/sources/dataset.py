@@ -167,7 +167,7 @@ class DatasetTable:
         assert self.reader
         batch, pixel_errors = self.blocks.conform(rows, self._columns)
         # Hugging Face's own name for an image arrives as the row's "path".
-        path_columns = [*matches(self.table.header(self.payload), PATH_NAMES, None), "path"]
+        path_columns = [*matches(self.table.header(self.payload), PATH_NAMES, chosen=None), "path"]
         for offset, (record, row) in enumerate(self.reader.records(batch, first)):
             if offset in pixel_errors:
                 record = Record(record.location, error=pixel_errors[offset])

@@ -22,7 +22,7 @@ _FILLER = re.compile(r"([\W\d_]|images?|imgs?|data|set|seg|v)*")
 def listing(
     root: str, options: SourceOptions, children: Sequence[storage.Entry]
 ) -> Iterator[Record | storage.Entry]:
-    """A record for each image, and each other file as it is, in or below those children of root."""
+    """Goes through those children of `root`. An image gives a record, and any other file itself."""
     for part in parts(root, options, children):
         if isinstance(part, Manifest):
             yield from folder_tables.listing(part, root, options)
@@ -37,14 +37,15 @@ def listing(
 def parts(
     root: str, options: SourceOptions, children: Sequence[storage.Entry]
 ) -> Iterator[Manifest | tuple[storage.Entry, tuple[str, ...]]]:
-    """As `walk`, but a table that labels a folder stands for all that is below that folder."""
+    """As `walk`, but where a table labels a folder it gives that table and nothing below it."""
     tables: dict[str, Manifest] = {}
 
     def list_folder(folder: str) -> list[storage.Entry]:
         entries = list(children) if folder == root else storage.children(folder)
-        if options.reads_labels and (
-            table := folder_tables.find(folder, entries, options, is_source=folder == root)
-        ):
+        if not options.reads_labels:
+            return entries
+        table = folder_tables.find(folder, entries, options, is_source=folder == root)
+        if table:
             tables[table.address] = table
             return [entry for entry in entries if entry.address == table.address]
         return entries
@@ -59,12 +60,13 @@ def single_file(file: storage.Entry, options: SourceOptions) -> Record:
 
 
 def _is_split(name: str) -> bool:
+    """True for a name such as train, test_images or val2017."""
     rest, found = _SPLIT_WORD.subn("", name.lower())
     return found == 1 and bool(_FILLER.fullmatch(rest))
 
 
 def refuse_layouts(root: str, entries: Sequence[storage.Entry], options: SourceOptions) -> None:
-    """Stops where the subfolders would give the labels, but are plainly no classes."""
+    """Refuses a folder whose subfolders would become labels, although they are no classes."""
     if options.reads_labels:
         _refuse_splits(root, entries, options)
         _refuse_download_folders(root, entries, options)
@@ -83,7 +85,7 @@ def _refuse_splits(root: str, entries: Sequence[storage.Entry], options: SourceO
             return
     if not splits:
         return
-    wants_training = not options.command.startswith("raykb eval")
+    wants_training = not options.suggested_command.startswith("raykb eval")
     splits.sort(key=lambda entry: ("train" in entry.name.lower()) != wants_training)
     source = shlex.quote(splits[0].address)
     word = _SPLIT_WORD.findall(splits[0].name.lower())[0]
@@ -93,7 +95,8 @@ def _refuse_splits(root: str, entries: Sequence[storage.Entry], options: SourceO
             source = f"{shlex.quote(entry.address)} --images {shlex.quote(splits[0].address)}"
     names = " and ".join(f"{entry.name}/" for entry in splits)
     raise RaykbError(
-        f"{root} holds {names}, which would become labels. Did you mean: {options.command} {source}"
+        f"{root} holds {names}, which would become labels. "
+        f"Did you mean: {options.suggested_command} {source}"
     )
 
 
@@ -107,13 +110,15 @@ def _refuse_download_folders(
         folder = shlex.quote(root)
         raise RaykbError(
             f"{root} holds img2dataset's numbered folders, which would become labels. Did you "
-            f"mean: {options.command} {folder}/*.parquet --path-column key --images {folder}"
+            f"mean: {options.suggested_command} {folder}/*.parquet "
+            f"--path-column key --images {folder}"
         )
 
 
 def refuse_split_shards(root: str, shards: Sequence[storage.Entry]) -> None:
     words = {word for shard in shards for word in _SPLIT_WORD.findall(shard.name.lower())}
-    if len(splits := [split for split in _SPLITS if split in words]) > 1:
+    splits = [split for split in _SPLITS if split in words]
+    if len(splits) > 1:
         raise RaykbError(
             f"{root} holds {' and '.join(splits)} files, which would be mixed. "
             "Name the files of one split."

@@ -30,9 +30,9 @@ _Images = list[tuple[storage.Entry, tuple[str, ...]]]  # As `walk` gives them.
 
 
 class _Role(enum.Enum):
-    LABELS = enum.auto()
-    DOUBTFUL = enum.auto()
-    STRAY = enum.auto()
+    LABELS = enum.auto()  # The table gives the images their labels.
+    DOUBTFUL = enum.auto()  # It may, but so may the folders. The user must choose.
+    STRAY = enum.auto()  # It only happens to lie there.
 
 
 def find(
@@ -49,15 +49,17 @@ def find(
     images = [(file, folders) for file, folders in walk(folder) if is_image(file)]
     names = names_of(file for file, _ in images)
     usable, problems = [], []
-    # A backup's name is the longer one, or the less usual.
+    # Usual and short names come first, so that a message suggests the table and not its backup.
     files.sort(key=lambda file: (_stem(file) not in ("labels", "metadata"), len(file.name)))
     for file in files if images else ():
         # A table with the name of an image describes that one image.
-        if _stem(file) in names or not (listed := header_if_listing(file, names, options)):
+        listed = None if _stem(file) in names else header_if_listing(file, names, options)
+        if not listed:
             continue
         try:
             role = _role(file, listed, images, options, is_source=is_source)
-            if role is _Role.STRAY or not (table := nearby_tables.read(file, options)):
+            table = None if role is _Role.STRAY else nearby_tables.read(file, options)
+            if not table:
                 continue
             column = table.columns(options).label or ""
         except StorageError:
@@ -76,7 +78,8 @@ def find(
         several = " and ".join(os.path.basename(table.address) for table in usable[:3])
         raise RaykbError(
             f"In {folder}, {several} each give labels. Keep only one there, or name it: "
-            f"{options.command} {shlex.quote(usable[0].address)} --images {shlex.quote(folder)}"
+            f"{options.suggested_command} {shlex.quote(usable[0].address)} "
+            f"--images {shlex.quote(folder)}"
         )
     if problems and not usable:
         raise RaykbError(
@@ -118,7 +121,7 @@ def _role(
     *,
     is_source: bool,
 ) -> _Role:
-    """What a table that lists some of the images is to them."""
+    """Decides whether a table that lists some of the images gives their labels."""
     labels = matches(table.header, LABEL_NAMES, options.label_column)
     paths = path_matches(table.header, options.path_column)
     if (options.label_column or options.path_column) and labels and (paths or table.path_column):
@@ -133,11 +136,12 @@ def _role(
     if not labels or not (paths or table.path_column):
         return _Role.STRAY
 
-    # An id may be anything's, and a category may be a shop's.
-    names_files = bool(table.path_column or matches(table.header, PATH_NAMES, None))
+    # A column called id need not name files, and one called category need not hold labels.
+    names_files = bool(table.path_column or matches(table.header, PATH_NAMES, chosen=None))
     says_label = _stem(file) == "labels" or plain(labels[0]).startswith(("label", "class"))
     loose = (image for image, folders in images if all(map(_IMAGES.fullmatch, folders)))
-    if is_source and (names := names_of(loose)) and header_if_listing(file, names, options):
+    loose_names = names_of(loose) if is_source else set()  # Of images in no class folder.
+    if loose_names and header_if_listing(file, loose_names, options):
         if names_files and says_label:
             return _Role.LABELS
         return _Role.DOUBTFUL if names_files or says_label or is_no_class else _Role.STRAY
@@ -149,7 +153,8 @@ def _role(
 
 def _role_beside_classes(file: storage.Entry, images: _Images, options: SourceOptions) -> _Role:
     """Hugging Face's table overrules the names of folders if it lists every image."""
-    if not (table := nearby_tables.read(file, options)):
+    table = nearby_tables.read(file, options)
+    if not table:
         return _Role.STRAY
     columns, listed, agrees = table.columns(options), set(), True
     for where, row in table.rows():

@@ -9,21 +9,22 @@ from raykb.errors import RaykbError, UnusableError
 from raykb.io import storage
 from raykb.records import OR, Location, Record, clean_label
 
-MISSING = "the file is missing"  # How such a rejection starts. Advice may follow.
+MISSING = "the file is missing"  # How the reason for rejecting such a file starts.
 
 
 @dataclass(frozen=True)
 class SourceOptions:
-    """How to take labels from a source."""
+    """How to find a source's images and labels. Most fields are the user's options."""
 
-    labelled: bool = True
+    labelled: bool = True  # False for queries, which need no label.
     label: str | None = None
     label_depth: int | None = None
     path_column: str | None = None
     label_column: str | None = None
-    command: str = ""  # To suggest, with a source after it.
-    # For queries, which may have several right labels: as a list, or joined by the separator.
-    several: bool = False
+    # An error that says "Did you mean" starts its advice with this, and puts a source after it.
+    suggested_command: str = ""
+    # A test image may have several right labels: as a list, or joined by the separator.
+    allows_several_labels: bool = False
     label_separator: str | None = None
     # The resolved address of the folder that holds the files which a manifest names.
     images: str | None = None
@@ -43,6 +44,7 @@ class SourceOptions:
         return self.labelled and self.label is None
 
     def label_from(self, given: str) -> str:
+        """The label to use for an image that its source gave this one."""
         if not self.labelled:
             return ""
         label = self.label or given
@@ -57,17 +59,17 @@ class SourceOptions:
 
 @dataclass(frozen=True)
 class Archive:
-    """One file that holds many samples. All their locations carry its stamp."""
+    """A tar shard, Parquet file or data set with many samples, which all carry its stamp."""
 
-    location: Location  # Of the file as a whole.
+    location: Location  # Of the archive as a whole.
     # The pieces that can be read alone, each with its number of samples: a Parquet file's row
-    # groups, or a whole tar shard with a guess.
+    # groups, some rows of a data set, or a whole tar shard, whose number is a guess.
     pieces: dict[int, int]
     # Only for a file of vectors:
     dimension: int | None = None
     fingerprint: Fingerprint | None = None
-    lacks_files: bool = False  # It lists images, which would have been read had they been found.
-    # Only for a tar shard: its stamp in release 0.1.0, which holds if it `reads_as_before`.
+    lacks_files: bool = False  # It also lists image files, but they were not found.
+    # Only for a tar shard: the stamp that release 0.1.0 gave it. See `reads_as_before`.
     earlier_stamp: str = ""
 
     @property
@@ -81,14 +83,16 @@ def archive_location(
     """The location of a tar or Parquet file as a whole.
 
     Its stamp changes with the file, and with any option or choice that changes what is read.
-    Banks store it. So a choice counts only when it is made, and leaves other stamps as they were.
+    Banks store stamps, so a choice that was not made is left out and changes none of them.
     """
     made = [item for item in (choices | {"label_depth": options.label_depth}).items() if item[1]]
     given = options.label, options.label_column, options.path_column, *made
-    name, state = (
-        ids.of(repr(part).encode())[:16] for part in (file.address, (file.stamp, source, given))
-    )
+    name, state = _short_hash(file.address), _short_hash((file.stamp, source, given))
     return Location(source, file.address, f"{name}-{state}", kind=kind, archive=name)
+
+
+def _short_hash(value: object) -> str:
+    return ids.of(repr(value).encode())[:16]
 
 
 def file_record(source: str, file: storage.Entry, label: str, meta: str = "{}") -> Record:
@@ -99,6 +103,7 @@ def file_record(source: str, file: storage.Entry, label: str, meta: str = "{}") 
 
 
 def checked_record(location: Location, size: int, data: bytes | None = None) -> Record:
+    """A record for an image of that size, with an error if its name or size won't do."""
     uri = location.uri.encode(errors="replace").decode()
     if uri != location.uri:
         source = location.source.encode(errors="replace").decode()

@@ -24,7 +24,7 @@ class Manifest(NamedTuple):
     address: str
     header: list[str]
     rows: Callable[[], Rows]
-    path_column: str | None = None  # If the file itself says which one it is.
+    path_column: str | None = None  # Set if the table itself says which column that is.
     folder: str | None = None  # Where relative paths start, for a table that is not a file.
 
     def columns(self, options: SourceOptions) -> Columns:
@@ -47,6 +47,7 @@ def parse(address: str, content: str, options: SourceOptions) -> Manifest:
 
 
 def listing(manifest: Manifest, source: str, options: SourceOptions) -> Iterator[Record]:
+    """A record for each row: its file, unread, or an error if that is missing."""
     if not manifest.header:
         return
     columns = manifest.columns(options)
@@ -72,10 +73,10 @@ def listing(manifest: Manifest, source: str, options: SourceOptions) -> Iterator
     with ThreadPoolExecutor(16) as pool:
         while batch := list(itertools.islice(rows, 1024)):
             paths, locations = zip(*batch, strict=True)
-            each = pool.map if storage.is_s3(locations[0].uri) else map
+            look_up = pool.map if storage.is_s3(locations[0].uri) else map
             found = [
                 [file] if file else finder.respelled(path)
-                for path, file in zip(paths, each(finder.as_written, paths), strict=True)
+                for path, file in zip(paths, look_up(finder.as_written, paths), strict=True)
             ]
             found_any = found_any or any(found)
             missing = MISSING if found_any else MISSING + _advice(columns)
@@ -84,7 +85,7 @@ def listing(manifest: Manifest, source: str, options: SourceOptions) -> Iterator
 
 
 def _advice(columns: Columns) -> str:
-    """For a table of which no file is found."""
+    """What to tell the user when none of a table's files has been found."""
     return (
         f". Name the folder that holds the files of column {columns.path!r} with --images, "
         "or another column with --path-column."

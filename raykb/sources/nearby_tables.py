@@ -32,6 +32,7 @@ def may_be_table(file: storage.Entry) -> bool:
 
 
 def names_of(images: Iterable[storage.Entry]) -> set[str]:
+    """Every name by which a table might list one of these images."""
     return {folded(name) for file in images for name in short_names(file)}
 
 
@@ -50,12 +51,16 @@ def read(file: storage.Entry, options: SourceOptions) -> Manifest | None:
 def header_if_listing(
     file: storage.Entry, names: set[str], options: SourceOptions
 ) -> Manifest | None:
-    """A table that is good only for its header, if the file lists images of those names."""
+    """The file as a table if it lists images with those names, and otherwise None.
+
+    The file may be damaged or in a format that is not read, so only the header can be relied on.
+    """
     suffix, table = storage.suffix(file.address), Manifest(file.address, [], lambda: iter(()))
     if suffix in _SPREADSHEETS:
         return table  # There is only its name to go by.
     try:
-        if not (found := _roughly_read(file, options)):
+        found = _roughly_read(file, options)
+        if not found:
             return None
         table = found
         is_output = any(columns <= set(map(plain, table.header)) for columns in _OUTPUTS)
@@ -67,6 +72,7 @@ def header_if_listing(
 
 
 def _roughly_read(file: storage.Entry, options: SourceOptions) -> Manifest | None:
+    """As `read`, but it puts up with bytes that are not text."""
     if storage.suffix(file.address) not in manifest.SUFFIXES:
         return read(file, options)
     return manifest.parse(file.address, _rough_text(file), options)

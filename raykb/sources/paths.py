@@ -50,7 +50,8 @@ class Finder:
     def as_written(self, path: str) -> storage.Entry | None:
         """The file at exactly that path. Several threads may ask at once."""
         for start in self._starts:
-            if (file := storage.find(storage.resolve(path, start))) and not file.is_folder:
+            file = storage.find(storage.resolve(path, start))
+            if file and not file.is_folder:
                 return file
         return None
 
@@ -91,7 +92,7 @@ class Finder:
 
     def _fitting(self, name: str, found: list[storage.Entry]) -> list[storage.Entry]:
         files = [entry for entry in found if not entry.is_folder]
-        # Where A.jpg is gone, it does not stand for the a.jpg that another row lists.
+        # A row for a missing A.jpg must not take the a.jpg that another row lists.
         return [file for file in files if name in short_names(file)] or [
             file for file in files if self._listed_names.isdisjoint(short_names(file))
         ]
@@ -111,6 +112,7 @@ class Finder:
         return index
 
     def _named(self, address: str) -> list[storage.Entry]:
+        """The entries whose address is that one, apart from what `folded` ignores."""
         parent, name = os.path.split(address)
         if not name or parent == "s3:":
             return []
@@ -118,11 +120,14 @@ class Finder:
         return [entry for index in indexes for entry in index.get(folded(name), ())]
 
     def _find_folders(self, address: str) -> list[str]:
-        found = [entry] if (entry := storage.find(address)) else self._named(address)
+        """The folder at an address, or else those that differ from it only in spelling."""
+        exact = storage.find(address)
+        found = [exact] if exact else self._named(address)
         return [entry.address for entry in found if entry.is_folder]
 
 
 def _contents(folder: str) -> _Index:
+    """A folder's entries by their folded names."""
     index: _Index = defaultdict(list)
     try:
         for entry in storage.children(folder):

@@ -1,4 +1,4 @@
-"""Separated values as people save them: any usual separator, titles on top, empty rows."""
+"""Reads CSV and TSV as people save them: with any usual separator, titles and empty rows."""
 
 import csv
 import io
@@ -23,12 +23,14 @@ Rows = Iterator[tuple[str, Mapping[str, Any]]]  # Each with its place in the fil
 
 
 def _requoted(cell: re.Match[str]) -> str:
+    """Escapes the quotation marks of a cell in which they are only text."""
     return '"' + cell["literal"].replace('"', '""') + '"' if cell["literal"] else cell[0]
 
 
 def _cells(
-    file: str, content: str, separator: str, strict: bool
+    file: str, content: str, separator: str, *, strict: bool
 ) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each row that is not empty, with the number of its first line."""
     if separator == "\t" and '"' in content:
         content = _QUOTED_CELL.sub(_requoted, content)
     lines = io.StringIO(content, newline=None)
@@ -56,12 +58,14 @@ def separated(
     candidates = [
         (separator, *row)
         for separator in _SEPARATORS
-        for row in itertools.islice(_cells(file, content[:100_000], separator, False), _TITLE_ROWS)
+        for row in itertools.islice(
+            _cells(file, content[:100_000], separator, strict=False), _TITLE_ROWS
+        )
     ]
     separator, header_line, header = max(candidates, key=fitness, default=(",", 0, []))
 
     def rows() -> Rows:
-        for line, cells in _cells(file, content, separator, True):
+        for line, cells in _cells(file, content, separator, strict=True):
             if line <= header_line or cells == header:
                 continue
             if any(cells[len(header) :]):

@@ -18,7 +18,7 @@ LABEL_SUFFIXES = (".cls", ".cls2", ".class", ".label")
 
 @dataclass
 class TarSample:
-    """Its files by field, such as `jpg` or `coarse.cls`. Each is a position in the tar."""
+    """A sample's files by field, such as `jpg` or `coarse.cls`. Each is a position in the tar."""
 
     pictures: dict[str, int] = field(default_factory=dict)
     others: dict[str, int] = field(default_factory=dict)
@@ -67,6 +67,7 @@ def _split(family: dict[str, int]) -> Iterator[TarSample]:
 
 
 def _keys(names: list[str]) -> set[str]:
+    """The keys among these names: beginnings that a picture shares with a label or a text."""
     pictured = {each for name in names if is_picture(name) for each in _beginnings(name)}
     labelled, described = set(), set()
     for name in names:
@@ -75,7 +76,7 @@ def _keys(names: list[str]) -> set[str]:
             labelled.add(key)
         elif key and storage.suffix(name) in (".json", ".txt"):
             described.add(key)
-    # The label of a picture that is gone, img.3.cls, must not make a key of img.
+    # If img.3.jpg is gone, its label img.3.cls must not turn img into a key.
     keys = labelled | described
     stems = {os.path.splitext(name)[0] for name in names if not is_picture(name)}
     keys -= {shorter for key in keys for shorter in _beginnings(key)} - stems

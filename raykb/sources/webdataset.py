@@ -24,8 +24,10 @@ from raykb.sources.tar_samples import LABEL_SUFFIXES, TarSample, is_picture
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
 _FIELD_SUFFIXES = (*LABEL_SUFFIXES, ".json", ".txt")
+_USUAL_SAMPLE_BYTES = 50_000
 _FIRST_MEMBERS = 32  # Enough to see which fields a shard's samples have.
-# Ends the stamp of every shard. Release 0.1.0, which mixed up names with several dots, wrote none.
+# Every shard's stamp ends in this. One without it is from release 0.1.0, which mixed up names with
+# several dots.
 _REVISION = "-2"
 
 
@@ -37,10 +39,11 @@ class _Member(NamedTuple):
 
 
 def archive(file: storage.Entry, source: str, options: SourceOptions) -> Archive:
+    """The shard as a listing gives it, without opening it."""
     earlier = archive_location(MEMBER, file, source, options)
     shard = earlier._replace(stamp=earlier.stamp + _REVISION)
-    count = 1 + file.size // 50_000
-    return Archive(shard, {0: count}, earlier_stamp=earlier.stamp)
+    likely_samples = 1 + file.size // _USUAL_SAMPLE_BYTES
+    return Archive(shard, {0: likely_samples}, earlier_stamp=earlier.stamp)
 
 
 def may_be_misread(locations: pa.Table) -> np.ndarray:
@@ -89,7 +92,8 @@ def read(shard: Location, options: SourceOptions) -> Iterator[Record]:
     # A label may come long after its picture. So one pass takes the labels, and one the pictures.
     locations = _locations(shard, options)
     for position, member in enumerate(_members(shard.uri, lambda at, _: at in locations)):
-        if not (location := locations.get(position)):
+        location = locations.get(position)
+        if not location:
             continue
         record = checked_record(location, member.size, member.data)
         if member.is_link:
@@ -141,9 +145,11 @@ def _picture_field(place: str, fields: list[str], wanted: str | None) -> str:
     else:
         main = [field for field in fields if not is_side_picture(field)] or fields
         bare = [field for field in main if "." not in field]
-        # Of 7.jpg and 7.png, the second is the mask: nobody saves one as a JPEG.
+        # Of 7.jpg and 7.png, the PNG is the mask, because masks are not saved as JPEG.
         photos = [field for field in bare if field.lower() in ("jpg", "jpeg")]
-        usual = [field for field in main if matches([field.rpartition(".")[0]], IMAGE_NAMES, None)]
+        usual = [
+            field for field in main if matches([field.rpartition(".")[0]], IMAGE_NAMES, chosen=None)
+        ]
         found = usual or photos or bare or main
     if len(found) > 1:
         raise RaykbError(
@@ -184,7 +190,7 @@ def _fields(
 
 
 def _json_fields(files: Mapping[str, bytes]) -> dict[str, Any]:
-    """What a plain .json holds. Without one, what fields such as meta.json do."""
+    """The values in a sample's plain .json, or without one in its fields such as meta.json."""
     if "json" in files:
         return dict(parse_json(files["json"]))
     parsed = {field: parse_json(data) for field, data in files.items() if field.endswith(".json")}
@@ -198,7 +204,7 @@ def _json_fields(files: Mapping[str, bytes]) -> dict[str, Any]:
 
 
 class _StrictHeader(tarfile.TarInfo):
-    """tarfile takes a cut or damaged header for the end of the archive."""
+    """Raises on a cut or damaged header, which tarfile would take for the archive's end."""
 
     @classmethod
     def fromtarfile(cls, tar: tarfile.TarFile) -> "_StrictHeader":

@@ -7,11 +7,11 @@ _WHOLE = re.compile(r"-?[0-9]+(\.0+)?")
 
 
 def with_whole_numbers(renames: Mapping[str, str], classes: Iterable[str]) -> dict[str, str]:
-    """Adds that `1`, with no rename or class of its own, goes wherever the bank's `1.0` goes."""
+    """The renames, with one more for each such `1` that has no class or rename of its own."""
     known = {*filter(_WHOLE.fullmatch, renames), *filter(_WHOLE.fullmatch, classes)}
-    followed = {
-        whole: renames.get(label, label)
-        for label in sorted(known, reverse=True)
-        if (whole := label.partition(".")[0]) not in known
-    }
+    followed = {}
+    for label in sorted(known, reverse=True):
+        whole = label.partition(".")[0]
+        if whole not in known:
+            followed[whole] = renames.get(label, label)
     return followed | dict(renames)

@@ -94,7 +94,7 @@ def _images_by_label(source: str, *, ignored: Path | None) -> dict[str, list[str
     """The uris of each class, but for those under `ignored`, where the demo itself writes."""
     [entry] = sources.locate([source])
     classes = defaultdict(list)
-    for item in sources.listing(entry, sources.SourceOptions(command="raykb demo")):
+    for item in sources.listing(entry, sources.SourceOptions(suggested_command="raykb demo")):
         if isinstance(item, Record) and not (
             ignored and ignored in Path(item.location.uri).parents
         ):

@@ -12,7 +12,9 @@ def labels(root, *files, **options):
     for file in files:
         put(root / file, b"x")
     [entry] = sources.locate([root])
-    records = sources.listing(entry, sources.SourceOptions(command="raykb add shop", **options))
+    records = sources.listing(
+        entry, sources.SourceOptions(suggested_command="raykb add shop", **options)
+    )
     return {Path(record.location.uri).name: record.location.label for record in records}
 
 
