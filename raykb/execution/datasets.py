@@ -42,6 +42,15 @@ def execute(dataset: "Dataset") -> list[Ref[Any]]:
     return [RayRef(block) for bundle in bundles for block in bundle.block_refs]
 
 
+def metadata_of(dataset: "Dataset") -> dict[bytes, bytes]:
+    """What its Parquet files say of their columns, if Ray knows that without running it.
+
+    Ray leaves this out of the blocks.
+    """
+    schema = dataset.schema(fetch_if_missing=False)
+    return getattr(schema and schema.base_schema, "metadata", None) or {}
+
+
 def as_arrow(block: Any) -> pa.Table:
     """A block is an Arrow table or a pandas data frame."""
     from ray.data.block import BlockAccessor

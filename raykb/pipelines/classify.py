@@ -80,12 +80,17 @@ class Vote(Step):
 
     classifier: Ref[Classifier]
     details: bool = False
+    keeps_vectors: bool = False  # Of those queries. Only a report's plots need them.
     least_rows = 128  # A search of the whole bank costs about the same for one query as for many.
 
     def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
         classifier = self.classifier.get()
         for records in batches.batched(batches.to_records(batch), VOTES_AT_ONCE):
-            yield outcomes.to_table(classifier(records), self.details)
+            answered = classifier(records)
+            if not self.keeps_vectors:
+                for outcome in answered:
+                    outcome.query.vector = None
+            yield outcomes.to_table(answered, self.details)
 
 
 def classify_steps(
@@ -124,7 +129,7 @@ def classifying(
         classifier = job.executor.submit(
             functools.partial(_calibrate, bank, sharded, options, isinstance(queries, OwnSamples))
         )
-        vote = Vote(classifier, details)
+        vote = Vote(classifier, details, keeps_vectors=thumbnails)
         steps = functools.partial(classify_steps, bank.fingerprint, vote, thumbnails)
         yield Classifying(job.run(steps, bank.fingerprint, "Classifying"), classifier, job.executor)
 

@@ -32,7 +32,7 @@ class DatasetSource:
     """Keeps the blocks, so that a job which starts over does not run the data set again."""
 
     def __init__(self, dataset: Any) -> None:
-        self._dataset = dataset
+        self._dataset, self._metadata = dataset, datasets.metadata_of(dataset)
         self._blocks: list[tuple[Ref[pa.Table], BlockSummary]] | None = None
 
     @classmethod
@@ -56,9 +56,15 @@ class DatasetSource:
             self._blocks = _summarised(executor, blocks)
         getters = [table.get for table, _ in self._blocks]
         summaries = [summary for _, summary in self._blocks]
-        return executor.submit(
-            functools.partial(DatasetTable.find_columns, getters, summaries, os.getcwd(), options)
+        find_columns = functools.partial(
+            DatasetTable.find_columns,
+            getters,
+            summaries,
+            options,
+            folder=os.getcwd(),
+            metadata=self._metadata,
         )
+        return executor.submit(find_columns)
 
 
 def _summarised(

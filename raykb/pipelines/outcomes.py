@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -30,7 +29,7 @@ def to_table(outcomes: Sequence[Outcome], details: bool) -> pa.Table:
     for field in _DETAILS:
         values = [getattr(outcome, field.name) for outcome in outcomes]
         table = table.append_column(field, pa.array(values, field.type))
-    queries = batches.to_table([replace(outcome.query, vector=None) for outcome in outcomes])
+    queries = batches.to_table([outcome.query for outcome in outcomes])
     return table.append_column("query", queries.to_struct_array())
 
 

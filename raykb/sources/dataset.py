@@ -97,10 +97,15 @@ class DatasetTable:
         cls,
         getters: Sequence[Callable[[], pa.Table]],
         summaries: Sequence[BlockSummary],
-        folder: str,
         options: SourceOptions,
+        *,
+        folder: str,
+        metadata: dict[bytes, bytes],
     ) -> "DatasetTable":
-        """Takes a getter and a summary for each block. Relative paths start from `folder`."""
+        """Takes a getter and a summary for each block. Relative paths start from `folder`.
+
+        `metadata` describes the table as a Parquet file's does, in case its blocks do not.
+        """
         listed = [
             Block(get, summary.rows, summary.with_paths)
             for get, summary in zip(getters, summaries, strict=True)
@@ -108,7 +113,10 @@ class DatasetTable:
         ]
         if not listed:
             raise RaykbError("The data set has no rows.")
-        blocks = _Blocks(listed, *_common_schema([each.schema for each in summaries]))
+        schema, given_names = _common_schema([each.schema for each in summaries])
+        blocks = _Blocks(
+            listed, schema.with_metadata(metadata | (schema.metadata or {})), given_names
+        )
         rows = sum(block.rows for block in listed)
         table = ArrowTable(DATASET_SOURCE, folder, blocks.schema, rows, blocks.batches)
         payload = arrow_columns.payload(table, options)

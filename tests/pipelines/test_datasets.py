@@ -86,6 +86,24 @@ def test_hugging_face_images_keep_their_ids_class_names_and_meta(bank, on_ray, t
     assert (counts(again), again.encoded) == ({"unchanged": 5}, 0)
 
 
+def test_an_export_brings_its_encoder_and_meta(filled, on_ray, tmp_path):
+    file = filled.export(tmp_path / "export.parquet")["file"]
+    from_file = raykb.Bank(tmp_path / "from-file", engine="local")
+    from_file.add(file)
+    on_ray.add(ray.data.read_parquet(file))
+    assert on_ray.info()["fingerprint"] == filled.info()["fingerprint"]
+    assert contents(on_ray) == contents(from_file)
+
+
+def test_items_and_data_frames_of_images_are_the_same_samples(on_ray, tiny):
+    images = [Image.open(io.BytesIO(picture("red", n, size=(24, 24 + n)))) for n in range(3)]
+    items = ray.data.from_items([{"image": each, "label": "red"} for each in images])
+    assert counts(on_ray.add(items, encoder=tiny, dry_run=True)) == {"added": 3}
+    assert counts(on_ray.add(items, encoder=tiny)) == {"added": 3}
+    frame = pd.DataFrame({"image": [np.asarray(each) for each in images], "label": "red"})
+    assert counts(on_ray.add(ray.data.from_pandas(frame))) == {"unchanged": 3}
+
+
 def test_binary_files_are_rejected_by_name_and_found_again_by_reindex(
     filled, on_ray, photos, tiny, other_tiny
 ):
@@ -241,6 +259,9 @@ def test_the_data_set_runs_once_with_its_settings_and_no_row_reaches_the_driver(
     answers = on_ray.classify_to_dataset(dataset, vote="majority")
     assert (answers.count(), log.read_text()) == (3000, "run\n" * 2)
     assert 0 < sum(fetched) < 3000 * 512 * 4 / 20
+    fetched.clear()
+    on_ray.eval(dataset, vote="majority", k=1)
+    assert 0 < sum(fetched) < 3000 * 512 * 4 / 2
     assert settings() == before
 
 
