@@ -38,7 +38,7 @@ available_node_types:
       IamInstanceProfile: {Name: raykb-worker}
       BlockDeviceMappings: *disk
   gpu:
-    min_workers: 0  # raykb uses the GPUs that are there when a job starts.
+    min_workers: 0  # raykb never asks for the first GPU. Set it to 1 to use GPUs.
     max_workers: 4
     resources: {}
     node_config:

@@ -7,6 +7,7 @@ metadata:
 spec:
   rayVersion: "2.61.0"
   authOptions: {mode: token}
+  enableInTreeAutoscaling: true
   headGroupSpec:
     rayStartParams: {num-cpus: "0"}  # It runs drivers and the router, but no shard or encoder.
     template:
@@ -41,7 +42,7 @@ spec:
               resources:
                 limits: {cpu: 8, memory: 32Gi}
     - groupName: gpu
-      replicas: 0  # raykb uses the GPUs that are there when a job or server starts.
+      replicas: 0  # raykb never asks for the first GPU. Set both to 1 to use GPUs.
       minReplicas: 0
       maxReplicas: 4
       rayStartParams: {}

@@ -67,7 +67,7 @@ def hiding_cluster_events() -> contextlib.AbstractContextManager[object]:
 
 
 class PoolState(NamedTuple):
-    tasks_done: int  # Of the first stage.
+    tasks_done: int  # By every stage. Reading alone may be far ahead.
     encoders: int
     running_encoders: int
 
@@ -123,6 +123,7 @@ class _ClusterAutoscaler:
             TaskPoolMapOperator,
         )
 
+        self._maps = [each for each in operators if each.input_dependencies]
         self._stages = [each for each in operators if isinstance(each, TaskPoolMapOperator)]
         self._pools = [pool for each in operators for pool in each.get_autoscaling_actor_pools()]
         self._scaler = scaler
@@ -140,7 +141,7 @@ class _ClusterAutoscaler:
         self._totals = ray.cluster_resources()
         sizes = self._scaler.sizes(
             PoolState(
-                tasks_done=self._stages[0].metrics.num_tasks_finished,
+                tasks_done=min(each.metrics.num_tasks_finished for each in self._maps),
                 encoders=sum(pool.current_size() for pool in self._pools),
                 running_encoders=sum(pool.num_running_actors() for pool in self._pools),
             )

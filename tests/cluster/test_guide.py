@@ -80,6 +80,10 @@ def test_the_jobs_give_the_results_of_a_local_run(submitted, settings, clothing,
     assert settings["AWS_SECRET_ACCESS_KEY"] not in submitted
 
 
+def test_a_healthy_jobs_log_has_no_error_or_warning(submitted):
+    assert not re.findall(r".*(?:max_restarts|ERROR|WARNING|Warning|\.cc:).*", submitted)
+
+
 def test_a_job_runs_the_shipped_code_and_fails_loudly(submitted, checkout):
     failed = shell(
         checkout, PREAMBLE + "$submit python eval.py s3://raykb/shop --report report.html"
