@@ -248,20 +248,20 @@ def test_the_data_set_runs_once_with_its_settings_and_no_row_reaches_the_driver(
 
     before, fetched, get = settings(), [], RayRef.get
 
-    def measured_get(ref):
-        value = get(ref)
-        fetched.append(len(ray.cloudpickle.dumps(value)))
-        return value
+    def recorded_get(ref):
+        fetched.append(get(ref))
+        return fetched[-1]
 
-    monkeypatch.setattr(RayRef, "get", measured_get)
+    monkeypatch.setattr(RayRef, "get", recorded_get)
     assert counts(on_ray.add(dataset, encoder="none")) == {"added": 3000}
     assert log.read_text() == "run\n"
     answers = on_ray.classify_to_dataset(dataset, vote="majority")
     assert (answers.count(), log.read_text()) == (3000, "run\n" * 2)
-    assert 0 < sum(fetched) < 3000 * 512 * 4 / 20
+    assert 0 < len(ray.cloudpickle.dumps(fetched)) < 3000 * 512 * 4 / 20
     fetched.clear()
     on_ray.eval(dataset, vote="majority", k=1)
-    assert 0 < sum(fetched) < 3000 * 512 * 4 / 2
+    scored = pa.concat_tables(each for each in fetched if isinstance(each, pa.Table))
+    assert [query["vector"] for query in scored["query"].to_pylist()] == [None] * 3000
     assert settings() == before
 
 
