@@ -134,3 +134,7 @@ def checked_label(typed: str) -> str:
 
 def meta_text(values: Mapping[str, str]) -> str:
     return json.dumps(values, ensure_ascii=False, sort_keys=True) if values else "{}"
+
+
+def parse_meta(text: str) -> dict[str, str]:
+    return {} if text == "{}" else dict(json.loads(text))

@@ -9,6 +9,7 @@ import pyarrow as pa
 from raykb import batches
 from raykb.io import answer_files
 from raykb.pipelines.classifier import Outcome
+from raykb.records import parse_meta
 from raykb.vote.answer import Answer, Failure, Neighbor
 
 _DETAILS = pa.schema(
@@ -50,7 +51,7 @@ def _answer(row: dict[str, Any]) -> Answer | Failure:
     if error is not None:
         return Failure(row["uri"], error)
     for each in (row, *row["neighbors"]):
-        each["meta"] = {} if each["meta"] == "{}" else json.loads(each["meta"])
+        each["meta"] = parse_meta(each["meta"])
     row["neighbors"] = [Neighbor(**neighbor) for neighbor in row["neighbors"]]
     row["scores"] = json.loads(row["scores"])
     return Answer(**row)

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from raykb.io import cache
-from raykb.records import Location
+from raykb.records import Location, parse_meta
 from raykb.search.bursts import Bursts
 from raykb.search.moments import Moments
 from raykb.search.neighbors import Neighbors
@@ -160,7 +160,7 @@ class Voter:
         return [
             Answer(
                 uri=query.uri,
-                meta=json.loads(query.meta),
+                meta=parse_meta(query.meta),
                 label=verdict.label,
                 confidence=confidence,
                 unknown=unknown,
@@ -195,7 +195,7 @@ class Voter:
         numbers = self.weightiest(verdict)
         found = verdict.neighbors[numbers]
         distances, weights = found.distances.tolist(), verdict.weights[numbers].tolist()
-        metas = map(json.loads, found.metas)
+        metas = map(parse_meta, found.metas)
         return list(
             map(Neighbor, found.ids.tolist(), found.uris, metas, found.labels, distances, weights)
         )
