@@ -131,6 +131,8 @@ class Cluster(contextlib.ExitStack):
         super().__init__()
         self._folder = folder
         self._count = 0
+        # Short, because Ray keeps sockets there.
+        self._temporary = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="ray-")))
         port, dashboard, self.metrics_port = free_ports(3)
         self._head_ports = f"--port={port}", f"--dashboard-port={dashboard}"
         self._settings = local_settings(self.enter_context(shadow_home())) | environment
@@ -144,10 +146,7 @@ class Cluster(contextlib.ExitStack):
         }
 
     def start_head(self) -> Service:
-        # Short, because Ray keeps sockets there.
-        temporary = self.enter_context(tempfile.TemporaryDirectory(prefix="ray-"))
-        self.logs = Path(temporary, "session_latest/logs")
-        head = "--head", "--num-cpus=0", "--dashboard-host=127.0.0.1", f"--temp-dir={temporary}"
+        head = "--head", "--num-cpus=0", "--dashboard-host=127.0.0.1"
         return self._start(*head, *self._head_ports, f"--metrics-export-port={self.metrics_port}")
 
     def add_node(
@@ -163,12 +162,19 @@ class Cluster(contextlib.ExitStack):
             resources.append(f"--num-gpus={gpus}")
         return self._start(f"--address={self.address}", *resources, within=within)
 
+    def log_files(self) -> list[Path]:
+        """Ray's own, of all nodes."""
+        folders = self._temporary.glob("*/session_latest/logs")
+        return [file for folder in folders for file in folder.rglob("*") if file.is_file()]
+
     def _start(self, *options: str, within: tuple[str, ...] = ()) -> Service:
         self._count += 1
         command = [
             *within,
             *(sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *options),
             f"--node-ip-address=127.0.0.{1 + self._count}",
+            # Nodes that shared one would replace a job's working folder under its driver.
+            f"--temp-dir={self._temporary / str(self._count)}",
             *("--min-worker-port=0", "--max-worker-port=0"),
             f"--dashboard-agent-listen-port={free_ports(1)[0]}",
             f"--object-store-memory={2**30}",

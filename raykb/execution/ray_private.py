@@ -30,23 +30,10 @@ def free_resources_by_node() -> dict[str, Resources]:
 
 def pending_reservations() -> list[Resources]:
     """What the cluster's tasks and actors wait for. The public state API needs a dashboard."""
-    return [dict(each.request.resources_bundle) for each in _demand().pending_resource_requests]
-
-
-def requested_capacity() -> list[Resources]:
-    """The bundles that the cluster's autoscaler has been asked to make room for."""
-    return [
-        dict(each.request.resources_bundle)
-        for constraint in _demand().cluster_resource_constraints
-        for each in constraint.resource_requests
-        for _ in range(each.count)
-    ]
-
-
-def _demand() -> Any:
     from ray.autoscaler.v2.sdk import get_cluster_resource_state
 
-    return get_cluster_resource_state(ray._private.worker.global_worker.gcs_client)
+    state = get_cluster_resource_state(ray._private.worker.global_worker.gcs_client)
+    return [dict(each.request.resources_bundle) for each in state.pending_resource_requests]
 
 
 @contextlib.contextmanager

@@ -157,7 +157,7 @@ def test_no_credential_reaches_rays_logs(cluster, nodes, s3, photos, tiny):
         assert client.post("/v1/classify", files={"image": b"junk"}).status_code == 400
         with client_for(client.base_url.port, READ_TOKEN) as reader:
             assert reader.post("/v1/audit").status_code == 403
-    logs = b"".join(file.read_bytes() for file in cluster.logs.rglob("*") if file.is_file())
+    logs = b"".join(file.read_bytes() for file in cluster.log_files())
     for trace in (b"MapBatches", b"ShardServer", b"EncoderServer", b"Router"):
         assert trace in logs
     for secret in (s3.environment["AWS_SECRET_ACCESS_KEY"], TOKEN, READ_TOKEN):

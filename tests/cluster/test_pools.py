@@ -1,6 +1,7 @@
 """Jobs on a cluster whose nodes come and go. The GPUs are stand-ins."""
 
 import contextlib
+import json
 import os
 import re
 import threading
@@ -10,6 +11,8 @@ from unittest import mock
 import pyarrow.parquet as pq
 import pytest
 import ray
+from ray._private.ray_constants import AUTOSCALER_RESOURCE_REQUEST_CHANNEL
+from ray.experimental.internal_kv import _internal_kv_get
 
 import raykb
 from benchmarks.scaling import StandIns
@@ -38,6 +41,11 @@ def joined(cluster):
         yield
 
 
+def requested_capacity():
+    """The bundles that the autoscaler is to make room for, read from where it reads them."""
+    return json.loads(_internal_kv_get(AUTOSCALER_RESOURCE_REQUEST_CHANNEL) or "[]")
+
+
 @contextlib.contextmanager
 def demands():
     """A list that gathers all that the autoscaler is asked for: pending work, and capacity."""
@@ -45,7 +53,7 @@ def demands():
 
     def gather():
         while not stopped.wait(0.5):
-            seen.extend(ray_private.pending_reservations() + ray_private.requested_capacity())
+            seen.extend(ray_private.pending_reservations() + requested_capacity())
 
     with ThreadPoolExecutor(1) as pool:
         gathering = pool.submit(gather)
@@ -112,7 +120,7 @@ def test_only_a_long_job_asks_for_nodes_and_those_that_join_get_work(
     with joined(cluster):
         with demands() as asked:
             assert bank.add(few, encoder=tiny).added == 450
-        assert ray_private.requested_capacity() == []
+        assert requested_capacity() == []
         assert not [each for each in asked if each in ({"CPU": 1}, {"GPU": 1})]
         # The second node's GPU is of no use to torch, so the first one encoded everything.
         assert stand_ins.images() == 450
@@ -124,11 +132,11 @@ def test_only_a_long_job_asks_for_nodes_and_those_that_join_get_work(
         monkeypatch.setattr(pool_scaler, "_SECONDS_WORTH_A_NODE", 10)
         stand_ins.forget()
         adding = in_background(bank.add, class_folders(tmp_path / "many", 500, first_seed=1000))
-        assert wait_until(ray_private.requested_capacity, pause=1) == [{"GPU": 1}] * 3
+        assert wait_until(requested_capacity, 70, pause=1) == [{"GPU": 1}] * 3
         stand_ins.add_node()
         assert adding.result(200).added == 1500
         assert len({batch["node"] for batch in stand_ins.batches()}) == 2
-        wait_until(lambda: not ray_private.requested_capacity(), 30)
+        wait_until(lambda: not requested_capacity(), 30)
 
 
 def test_a_call_gets_its_nodes_cores_but_not_its_gpu(cluster, tmp_path):
