@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from raykb.errors import RaykbError
 from raykb.records import LOCATION, Location, Record
 
 T = TypeVar("T")
@@ -44,7 +45,12 @@ def to_table(records: Sequence[Record]) -> pa.Table:
         [record.error for record in records],
         [record.piece_size for record in records],
     ]
-    return pa.table(columns, schema=SCHEMA)
+    try:
+        return pa.table(columns, schema=SCHEMA)
+    except UnicodeEncodeError as error:
+        raise RaykbError(
+            f"The name or label {error.object!a} is not valid UTF-8. Rename it."
+        ) from None
 
 
 def to_records(table: pa.Table, pixel_shape: tuple[int, ...] = (-1,)) -> list[Record]:

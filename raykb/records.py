@@ -133,7 +133,10 @@ def checked_label(typed: str) -> str:
 
 
 def meta_text(values: Mapping[str, str]) -> str:
-    return json.dumps(values, ensure_ascii=False, sort_keys=True) if values else "{}"
+    """Half of an emoji, as in a caption that was cut short, becomes a question mark."""
+    if not values:
+        return "{}"
+    return json.dumps(values, ensure_ascii=False, sort_keys=True).encode(errors="replace").decode()
 
 
 def parse_meta(text: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ import numpy as np
 from lance.fragment import write_fragments
 
 from raykb.bank import commits, schema
-from raykb.bank.fragments import Run, run_here
+from raykb.bank.fragments import Caller, call_here
 from raykb.bank.index import LEAST_ROWS, Index
 from raykb.bank.purge_mark import PurgeMark, retry_after_purge
 from raykb.bank.schema import FRAGMENT_ROWS
@@ -20,7 +20,7 @@ _FAN_IN = 8
 _MERGED_BYTES = 2**30  # Kept originals would otherwise make one merge copy many gigabytes.
 
 
-def compact(snapshot: Snapshot, run: Run = run_here) -> Snapshot:
+def compact(snapshot: Snapshot, run: Caller = call_here) -> Snapshot:
     """Merges fragments of about one size once there are eight, so a row is copied a few times."""
     while group := _due(snapshot.fragments) or _due(snapshot.notes):
         if not (merged := rewrite(snapshot, group, run)):
@@ -49,7 +49,7 @@ def _fullness(fragment: lance.LanceFragment) -> float:
 
 
 def rewrite(
-    base: Snapshot, group: Sequence[lance.LanceFragment], run: Run = run_here
+    base: Snapshot, group: Sequence[lance.LanceFragment], run: Caller = call_here
 ) -> Snapshot | None:
     """Copies the live rows of those fragments into new files. None if they changed meanwhile."""
     numbers = [each.fragment_id for each in group]

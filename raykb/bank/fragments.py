@@ -21,13 +21,13 @@ from raykb.errors import OutdatedError
 T = TypeVar("T")
 
 
-class Run(Protocol):
+class Caller(Protocol):
     """Calls a function that moves vectors or pictures. A job has a worker do that."""
 
     def __call__(self, function: Callable[[], T]) -> T: ...
 
 
-def run_here(function: Callable[[], T]) -> T:
+def call_here(function: Callable[[], T]) -> T:
     return function()
 
 
@@ -56,7 +56,7 @@ class NewFragments:
     field_ids: tuple[int, ...]
     index: Index | None
 
-    def suit(self, bank: Snapshot) -> bool:
+    def can_commit_on(self, bank: Snapshot) -> bool:
         """Whether they may be committed on that version."""
         is_coded = any(each.physical_rows >= LEAST_ROWS for each in self.fragments)
         has_right_codes = not is_coded or Index.of(bank) in (None, self.index)

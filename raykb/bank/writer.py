@@ -10,7 +10,7 @@ from lance.fragment import write_fragments
 from raykb.bank import columns, commits, fragments, row_edits, schema, settings
 from raykb.bank.commits import Command
 from raykb.bank.compaction import compact
-from raykb.bank.fragments import ContentColumns, NewFragments, Run, run_here
+from raykb.bank.fragments import Caller, ContentColumns, NewFragments, call_here
 from raykb.bank.migration import migrated
 from raykb.bank.purge_mark import retry_after_purge
 from raykb.bank.rows import RowIndex
@@ -52,7 +52,7 @@ class Writer:
         dry_run: bool = False,
         rows: RowIndex | None = None,
         compacts: bool = True,
-        run: Run = run_here,
+        run: Caller = call_here,
     ) -> None:
         """`fingerprint` is that of the vectors it brings, and may be None if it brings none.
 
@@ -182,7 +182,7 @@ def _write_contents(
     samples = tuple(each for id_ in change.contents if (each := change.samples[id_]))
     if not samples:
         return []
-    if samples not in written or not written[samples].suit(base):
+    if samples not in written or not written[samples].can_commit_on(base):
         contents = ContentColumns.of([change.contents[each.id] for each in samples])
         written[samples] = fragments.write(base, schema.facts_table(samples), contents)
     return written[samples].fragments

@@ -26,14 +26,14 @@ class FinishedRun:
     fingerprint: Fingerprint
     command: Command
     sources: Sequence[str]
-    under: Sequence[str] | None  # The addresses to which the survey was narrowed, if it was.
+    surveyed_under: Sequence[str] | None  # The addresses that the survey was narrowed to, if any.
     prune: bool
     is_confirmed: bool  # The user allows a large prune.
     moved_from: str | None
     pretended: dict[str, Sample | None] | None  # For a dry run, what it would have stored.
     sightings: Sightings
     conversions: Sequence[Conversion]
-    taken_in: ChunkResult
+    chunk_result: ChunkResult
     result: AddResult
 
 
@@ -44,11 +44,11 @@ def reconcile(
     known, result = get_known(), run.result
     writer = Writer(run.bank, run.fingerprint, run.command)
     writer.pretended = run.pretended
-    seen = SeenLocations(known, run.sightings, run.conversions, run.under)
+    seen = SeenLocations(known, run.sightings, run.conversions, run.surveyed_under)
     reconciler = Reconciler(
         seen,
-        run.taken_in,
-        Moves(seen, run.taken_in, run.sources, run.moved_from),
+        run.chunk_result,
+        Moves(seen, run.chunk_result, run.sources, run.moved_from),
         Inheritance(writer, unstored),
         run.sources,
         run.prune,

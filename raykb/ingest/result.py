@@ -51,7 +51,10 @@ class AddResult:
         self.passed_over.update(part.passed_over)
 
     def resumed(self) -> "AddResult":
-        """For a run that starts over, and will find what it has stored so far unchanged."""
+        """For a run that starts over, and will find what it has stored so far unchanged.
+
+        Those rows are counted already, so `unchanged` starts that far below zero.
+        """
         stored = self.added + self.relabelled + self.moved + self.duplicates
         return replace(
             self,

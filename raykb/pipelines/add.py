@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from raykb import sources
@@ -14,17 +14,18 @@ from raykb.bank.purge_mark import retry_after_purge
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import LostWorkError, OutdatedError, RaykbError
 from raykb.execution.engines import Engines
+from raykb.execution.executor import Executor
 from raykb.execution.steps import Step
 from raykb.ingest.finishing import reconcile
 from raykb.ingest.result import AddResult
 from raykb.io import storage
 from raykb.pipelines import compatibility
-from raykb.pipelines.add_listing import list_news, survey
+from raykb.pipelines.add_listing import ListingNotes, list_news, survey_bank
+from raykb.pipelines.add_only_steps import DecodeUnknown, PretendToEncode, RenameClasses, read_again
 from raykb.pipelines.add_plan import AddOptions, AddPlan
-from raykb.pipelines.add_steps import DecodeUnknown, PretendToEncode, RenameClasses, read_again
 from raykb.pipelines.add_storing import Storer
 from raykb.pipelines.dataset_source import DatasetSource
-from raykb.pipelines.listing import on
+from raykb.pipelines.listing import Round, shared_with
 from raykb.pipelines.steps import Encode, Read, weight_bytes
 from raykb.progress import Progress
 from raykb.records import DATASET_SOURCE
@@ -60,6 +61,9 @@ class Add:
         self._source_options, self._options = source_options, options
         self._engines, self._progress = engines, progress
         self._paths = [entry.address for entry in self._entries]
+        for path in self._paths:
+            if path.encode(errors="replace").decode() != path:
+                raise RaykbError(f"The name {path!a} is not valid UTF-8. Rename it.")
         self._sources = self._paths or [DATASET_SOURCE]
         self._command = Command("add " + " ".join(map(os.path.basename, self._sources))[:200])
         self._result = AddResult()
@@ -79,49 +83,66 @@ class Add:
 
     def _attempt(self) -> AddResult:
         result = self._result = self._result.resumed()
-        bank, options, progress = Snapshot.find(self._address), self._options, self._progress
+        bank = Snapshot.find(self._address)
         if not bank:
             commits.check_vacant(self._address)
-        stored_fingerprint = bank.fingerprint if bank else None
-        source_options = compatibility.source_options_for(
-            self._source_options, stored_fingerprint.name if stored_fingerprint else options.encoder
-        )
+        with self._engines.start([*self._bank_folder(), *self._paths]) as executor:
+            # Workers find out what is new, and list on while the first round is encoded.
+            plan, first, later_rounds = self._list(executor, bank)
 
-        with self._engines.start([*self._bank_folder(), *self._paths]) as lister:
-            progress("Listing")
-            dataset = self._dataset.open(lister, source_options) if self._dataset else None
-            known, under = survey(lister, bank, self._entries, source_options, options)
-            rounds = list_news(
-                lister, self._entries, source_options, known, result, progress, dataset
-            )
-            first = next(rounds)
-            if not first.images + first.others:
-                result.check_rejections(self._sources)  # Before a model is loaded for nothing.
-
-            progress("Loading the encoder")
-            fingerprint = compatibility.for_adding(
-                stored_fingerprint,
-                options.encoder,
-                options.precision,
-                options.fit,
-                first.vector_files,
-            )
-            plan = AddPlan(
-                self._address, self._sources, source_options, options, fingerprint, known, dataset
-            )
-            with self._engines.resized(lister, first.paths, first.images) as executor:
-                shared_plan = dataclasses.replace(plan, known=on(executor, known))
-                storer = Storer(shared_plan, bank, self._command, executor, result, progress)
-                for listed in itertools.chain([first], rounds):
-                    steps = add_steps(shared_plan, has_images=listed.images > 0)
-                    size = weight_bytes(fingerprint, has_images=listed.images > 0)
-                    storer.store(listed, executor.run(listed.work(executor), steps, size))
-
+            with self._engines.resized(executor, first.paths, first.images) as encoding:
+                shared = dataclasses.replace(plan, known=shared_with(encoding, plan.known))
+                storer = Storer(shared, bank, self._command, encoding, result, self._progress)
+                for listed in itertools.chain([first], later_rounds):
+                    steps = add_steps(shared, has_images=listed.images > 0)
+                    size = weight_bytes(plan.fingerprint, has_images=listed.images > 0)
+                    encoded = encoding.run(listed.work(encoding), steps, size)
+                    # Workers write fragments, and this process settles duplicates and commits.
+                    storer.store(listed, encoded)
             result.check_rejections(self._sources)
-            progress("Reconciling")
-            unstored = functools.partial(read_again, plan, storer.work_lists)
-            finish = functools.partial(reconcile, known.get, storer.finished_run(under), unstored)
-            return lister.submit(finish, near=[known]).get()
+
+            # A worker follows moves, and replaces and prunes samples.
+            self._progress("Reconciling")
+            find_unstored = functools.partial(read_again, plan, storer.work_lists)
+            finish = functools.partial(
+                reconcile, plan.known.get, storer.finished_run(), find_unstored
+            )
+            return executor.submit(finish, near=[plan.known]).get()
+
+    def _list(
+        self, executor: Executor, bank: Snapshot | None
+    ) -> tuple[AddPlan, Round[ListingNotes], Iterator[Round[ListingNotes]]]:
+        """The plan, the first round of work, and the rounds that are still being listed."""
+        options, progress = self._options, self._progress
+        stored = bank.fingerprint if bank else None
+        source_options = compatibility.source_options_for(
+            self._source_options, stored.name if stored else options.encoder
+        )
+        progress("Listing")
+        dataset = self._dataset.open(executor, source_options) if self._dataset else None
+        known, surveyed_under = survey_bank(executor, bank, self._entries, source_options, options)
+        rounds = list_news(
+            executor, self._entries, source_options, known, self._result, progress, dataset
+        )
+        first = next(rounds)
+        if not first.images + first.non_images:
+            self._result.check_rejections(self._sources)  # Before a model is loaded for nothing.
+
+        progress("Loading the encoder")
+        fingerprint = compatibility.for_adding(
+            stored, options.encoder, options.precision, options.fit, first.vector_files
+        )
+        plan = AddPlan(
+            bank=self._address,
+            sources=self._sources,
+            source_options=source_options,
+            options=options,
+            fingerprint=fingerprint,
+            known=known,
+            surveyed_under=surveyed_under,
+            dataset=dataset,
+        )
+        return plan, first, rounds
 
     def _bank_folder(self) -> list[str]:
         """A folder that every node must see, if the bank is on a disk."""

@@ -45,7 +45,7 @@ class ListingNotes:
     archive_pieces: dict[str, int] = field(default_factory=dict)
 
 
-def survey(
+def survey_bank(
     executor: Executor,
     bank: Snapshot | None,
     entries: Sequence[storage.Entry],

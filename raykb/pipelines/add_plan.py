@@ -51,4 +51,6 @@ class AddPlan:
     options: AddOptions
     fingerprint: Fingerprint
     known: Ref[KnownLocations]
+    # If `known` leaves out samples that are far from the sources, the addresses that it covers.
+    surveyed_under: Sequence[str] | None
     dataset: Ref[DatasetTable] | None = None  # If that is the source.

@@ -5,7 +5,7 @@ The others come to the driver without their content, and go through the rules in
 """
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -60,16 +60,16 @@ class Storer:
         )
         self._own_ids, self._others_ids = IdSet(), OthersIds(surveyed)
         self._archives = ArchiveTracker()
-        self._sightings, self._taken_in = Sightings(), ChunkResult()
+        self._sightings, self._chunk_result = Sightings(), ChunkResult()
         self._conversions: list[Conversion] = []
         self._done = self._total = 0
         self.work_lists: list[Ref[pa.Table]] = []
 
-    def store(self, listed: Round[ListingNotes], batches: Iterable[Batch]) -> None:
+    def store(self, listed: Round[ListingNotes], encoded: Iterable[Batch]) -> None:
         """Commits the batches that come of one round's work lists."""
         self._prepare(listed)
         chunks = write_in_chunks(
-            self._news(batches),
+            self._news(encoded),
             self._start_writing,
             seconds=self._plan.options.commit_every,
             at_once=self._executor.workers,
@@ -78,21 +78,21 @@ class Storer:
             with self._executor.timings.of("commit"):
                 self._commit(chunk, written)
 
-    def finished_run(self, under: Sequence[str] | None) -> FinishedRun:
+    def finished_run(self) -> FinishedRun:
         options = self._plan.options
         return FinishedRun(
             bank=self._plan.bank,
             fingerprint=self._plan.fingerprint,
             command=self._command,
             sources=self._plan.sources,
-            under=under,
+            surveyed_under=self._plan.surveyed_under,
             prune=options.prune,
             is_confirmed=options.yes,
             moved_from=options.moved_from,
             pretended=self._writer.pretended,
             sightings=self._sightings,
             conversions=self._conversions,
-            taken_in=self._taken_in,
+            chunk_result=self._chunk_result,
             result=self._result,
         )
 
@@ -100,7 +100,7 @@ class Storer:
         return self._executor.submit(function).get()
 
     def _prepare(self, listed: Round[ListingNotes]) -> None:
-        self._total += listed.images + listed.others
+        self._total += listed.images + listed.non_images
         self._progress("Adding", self._done, self._total)
         if self._plan.options.dry_run:
             self.work_lists += listed.tables
@@ -110,10 +110,10 @@ class Storer:
         namesakes = [pair for summary in listed.summaries for pair in summary.notes.namesakes]
         self._conversions += conversions.follow(namesakes, self._renames, self._writer)
 
-    def _news(self, batches: Iterable[Batch]) -> Iterator[tuple[News, Size]]:
-        """Counts each batch, and yields those for which the bank must change."""
+    def _news(self, encoded: Iterable[Batch]) -> Iterator[tuple[News, Size] | None]:
+        """Counts each batch, and yields its news, or None if the bank need not change for it."""
         compare_batch = functools.partial(_compare, self._plan)
-        compared = self._executor.map(compare_batch, batches, near=lambda batch: [batch.table])
+        compared = self._executor.map(compare_batch, encoded, near=lambda batch: [batch.table])
         for batch, comparison in compared:
             self._done += batch.rows
             self._progress("Adding", self._done, max(self._done, self._total))
@@ -121,16 +121,18 @@ class Storer:
             self._sightings.update(comparison.sightings)
             whole_archives = self._archives.finished_by(comparison.archives)
             if len(comparison.news) or whole_archives:
-                is_new = self._first_seen(comparison)
+                is_new = self._first_of_new_ids(comparison)
                 news = News(
                     batch.table, comparison.news, comparison.id_starts, is_new, whole_archives
                 )
                 yield news, Size(batch.rows, comparison.picture_bytes)
+            else:
+                yield None
 
-    def _first_seen(self, comparison: Comparison) -> np.ndarray:
+    def _first_of_new_ids(self, comparison: Comparison) -> np.ndarray:
         """For each row of news, whether it is the first of an id that the bank did not know."""
         is_first = np.zeros(len(comparison.news), bool)
-        if not self._plan.options.dry_run:  # Only the rules can pretend.
+        if not self._plan.options.dry_run:  # There all rows go through the rules.
             is_first[np.unique(comparison.id_starts, return_index=True)[1]] = True
             is_first &= comparison.is_unknown & ~self._own_ids.may_have(comparison.id_starts)
             self._own_ids.add(comparison.id_starts[is_first])
@@ -153,24 +155,24 @@ class Storer:
             return written.ids_for_the_rules()
 
         def decide(stored: Mapping[str, Sample]) -> tuple[Change, ChunkResult]:
-            change, taken_in = take_in(written.arrivals, stored)
+            change, chunk_result = take_in(written.arrivals, stored)
             note_sizes(written.archives_left, stored, change)
             if written.new:
                 change.fragments += written.new.fragments
             if change.rewritten and not self._plan.options.dry_run:
                 samples = [each for id_ in change.rewritten if (each := change.samples[id_])]
                 change.fragments += self._write_samples(chunk, samples).fragments
-            return change, taken_in
+            return change, chunk_result
 
         is_dry_run = self._plan.options.dry_run
         ids = written.ids_for_the_rules() if is_dry_run else ids_to_fetch
-        taken_in = self._writer.change(ids, decide)
+        chunk_result = self._writer.change(ids, decide)
         if written.new:
             self._others_ids.ignore(written.new.fragments)
             self._result.added += sum(each.physical_rows for each in written.new.fragments)
-        self._result.count(taken_in.outcomes)
-        self._result.conflicts += taken_in.conflicts
-        self._taken_in.update(taken_in)
+        self._result.count(chunk_result.outcomes)
+        self._result.conflicts += chunk_result.conflicts
+        self._chunk_result.update(chunk_result)
 
     def _rewritten_if_needed(
         self, chunk: list[News], written: WrittenChunk, latest: Snapshot
@@ -182,9 +184,9 @@ class Storer:
             replace(news, is_new=news.is_new & ~self._others_ids.may_have(latest, news.id_starts))
             for news in chunk
         ]
-        if _count_new(still_new) == _count_new(chunk) and written.new.suit(latest):
+        if _count_new(still_new) == _count_new(chunk) and written.new.can_commit_on(latest):
             return chunk, written
-        # These files are newer than `latest`, so whatever spoils them also fails that commit.
+        # No need to check again: a purge or a writer that comes now makes the commit fail.
         return still_new, self._start_writing(still_new).get()
 
     def _write_samples(self, chunk: list[News], samples: list[Sample]) -> NewFragments:

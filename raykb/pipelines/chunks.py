@@ -21,7 +21,7 @@ class Size(NamedTuple):
 
 
 def write_in_chunks(
-    parts: Iterable[tuple[Part, Size]],
+    parts: Iterable[tuple[Part, Size] | None],
     start_writing: Callable[[list[Part]], Ref[Written]],
     *,
     seconds: float,
@@ -29,6 +29,7 @@ def write_in_chunks(
 ) -> Iterator[tuple[list[Part], Written]]:
     """Starts to write a chunk when it is full or `seconds` old, and yields the written in order.
 
+    None in place of a part is a chance to look at the clock and the chunks under way.
     If `parts` fails or is interrupted, what is in hand is written and yielded first.
     """
     writing = collections.deque[tuple[list[Part], Ref[Written]]]()
@@ -43,11 +44,13 @@ def write_in_chunks(
         chunk, rows, size, deadline = [], 0, 0, time.monotonic() + seconds
 
     stream = UntilFailure(parts)
-    for part, more in stream:
-        if rows + more.rows > FRAGMENT_ROWS:
-            close_chunk()
-        chunk.append(part)
-        rows, size = rows + more.rows, size + more.picture_bytes
+    for item in stream:
+        if item:
+            part, more = item
+            if rows + more.rows > FRAGMENT_ROWS:
+                close_chunk()
+            chunk.append(part)
+            rows, size = rows + more.rows, size + more.picture_bytes
         if rows >= FRAGMENT_ROWS or size >= _CHUNK_BYTES or time.monotonic() > deadline:
             close_chunk()
         while writing and (len(writing) > at_once or writing[0][1].is_ready()):

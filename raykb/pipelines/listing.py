@@ -29,7 +29,7 @@ _SCHEMA = pa.schema([*batches.SCHEMA, (PIECE, pa.int32()), (WEIGHT, pa.float32()
 
 # Each round of work starts its encoders anew, so a round waits for the rest of the listing
 # until that has taken this long, and until there is enough to do.
-_PATIENCE_SECONDS = 10.0
+_ROUND_WAIT_SECONDS = 10.0
 _LEAST_ROUND_WEIGHT = 2000
 _PARTS_A_WORKER = 8
 
@@ -41,13 +41,13 @@ class PartSummary(Generic[Notes]):
     notes: Notes  # Whatever else its pipeline needs to know.
     rows: int = 0
     images: int = 0  # To encode. For a tar shard this is a guess.
-    others: int = 0  # Vectors, and files that need not be read.
+    non_images: int = 0  # Vectors, and files that need not be read.
     vector_files: list[Archive] = field(default_factory=list)
     paths: dict[str, str] = field(default_factory=dict)  # For each source, one file to read.
 
     @property
     def weight(self) -> float:
-        return self.images + self.others * VECTOR_WEIGHT
+        return self.images + self.non_images * VECTOR_WEIGHT
 
 
 class WorkListBuilder(Generic[Notes]):
@@ -61,7 +61,7 @@ class WorkListBuilder(Generic[Notes]):
         is_image &= (np.asarray(rows["error"], object) == "") & ~batches.has(rows, "vector")
         self._append(rows, pa.nulls(len(rows), pa.int32()), np.where(is_image, 1, VECTOR_WEIGHT))
         self._summary.images += int(is_image.sum())
-        self._summary.others += int((~is_image).sum())
+        self._summary.non_images += int((~is_image).sum())
         unread = rows.select(["source", "uri"]).filter(is_image & ~batches.has(rows, "data"))
         firsts = unread.group_by("source", use_threads=False).aggregate([("uri", "first")])
         for first in firsts.to_pylist():
@@ -76,7 +76,7 @@ class WorkListBuilder(Generic[Notes]):
         if has_images:
             self._summary.images += int(counts.sum())
         else:
-            self._summary.others += int(counts.sum())
+            self._summary.non_images += int(counts.sum())
             self._summary.vector_files.append(archive)
         if not archive.location.is_from_dataset:
             self._summary.paths.setdefault(archive.location.source, archive.address)
@@ -124,8 +124,8 @@ class Round(Generic[Notes]):
         return sum(each.images for each in self.summaries)
 
     @property
-    def others(self) -> int:
-        return sum(each.others for each in self.summaries)
+    def non_images(self) -> int:
+        return sum(each.non_images for each in self.summaries)
 
     @property
     def paths(self) -> list[str]:
@@ -138,7 +138,7 @@ class Round(Generic[Notes]):
 
     def work(self, executor: Executor) -> list[WorkList]:
         return [
-            WorkList(on(executor, table), summary.rows, summary.weight)
+            WorkList(shared_with(executor, table), summary.rows, summary.weight)
             for table, summary in zip(self.tables, self.summaries, strict=True)
             if summary.rows
         ]
@@ -172,13 +172,13 @@ def rounds(parts: Sequence[PendingPart[Notes]], progress: Progress) -> Iterator[
     """The parts in their order, in as few rounds as lets work start while the listing goes on."""
     awaited = max((n for n, part in enumerate(parts) if not part.may_come_late), default=0)
     current, weight = Round[Notes]([], []), 0.0
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _ROUND_WAIT_SECONDS
     for number, part in enumerate(parts):
         could_start = number > awaited and weight >= _LEAST_ROUND_WEIGHT
         if could_start and not part.summary.is_ready(max(0, deadline - time.monotonic())):
             yield current
             current, weight = Round([], []), 0.0
-            deadline = time.monotonic() + _PATIENCE_SECONDS
+            deadline = time.monotonic() + _ROUND_WAIT_SECONDS
         progress("Listing", number, len(parts))
         current.tables.append(part.table)
         current.summaries.append(part.summary.get())
@@ -186,6 +186,6 @@ def rounds(parts: Sequence[PendingPart[Notes]], progress: Progress) -> Iterator[
     yield current
 
 
-def on(executor: Executor, ref: Ref[Value]) -> Ref[Value]:
+def shared_with(executor: Executor, ref: Ref[Value]) -> Ref[Value]:
     """The same value for that executor's workers. A job may move to Ray after its listing."""
     return executor.share(ref.value) if isinstance(ref, LocalRef) else ref

@@ -246,7 +246,7 @@ class OwnSamples:
                 WEIGHT: [each.num_rows * VECTOR_WEIGHT for each in fragments],
             }
         )
-        summary = PartSummary(None, rows=len(table), others=self.bank.count())
+        summary = PartSummary(None, rows=len(table), non_images=self.bank.count())
         yield Round([LocalRef(table)], [summary])
 
 

@@ -35,7 +35,7 @@ class QueryJob:
         """
         done = total = 0
         for listed in self.rounds:
-            total += listed.images + listed.others
+            total += listed.images + listed.non_images
             self.progress(stage, done, total)
             steps = [self.queries.read, *steps_for(listed.images > 0)]
             size = weight_bytes(fingerprint, listed.images > 0)
@@ -55,10 +55,12 @@ def query_job(
     queries: Queries, engines: Engines, progress: Progress, bank: str | None = None
 ) -> Iterator[QueryJob]:
     """Starts to list the queries, and chooses where they run. Workers must see the `bank`."""
-    with engines.start([bank, *queries.paths] if bank else queries.paths) as lister:
-        rounds = queries.rounds(lister, progress)
+    with engines.start([bank, *queries.paths] if bank else queries.paths) as first_executor:
+        rounds = queries.rounds(first_executor, progress)
         first = next(rounds)
-        with engines.resized(lister, first.paths, first.images, votes=first.others) as executor:
+        with engines.resized(
+            first_executor, first.paths, first.images, votes=first.non_images
+        ) as executor:
             yield QueryJob(queries, itertools.chain([first], rounds), executor, progress)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from raykb.errors import RaykbError, StorageError
 from raykb.io import storage
-from raykb.records import Record, clean_label
+from raykb.records import Record, clean_label, is_under
 from raykb.sources import manifest, nearby_tables
 from raykb.sources.columns import LABEL_NAMES, PATH_NAMES, matches, name_text, path_matches, plain
 from raykb.sources.listing import SourceOptions, file_record
@@ -97,6 +97,12 @@ def listing(
     listed = {table.address}
     for record in manifest.listing(table, source, dataclasses.replace(options, images=folder)):
         listed.add(record.location.uri)
+        # A subfolder's table speaks only for that folder, which a worker may be listing alone.
+        if folder != source and not is_under(record.location.uri, folder):
+            raise RaykbError(
+                f"{table.address} lists {record.location.uri}, which is outside its folder. "
+                "Name that table as the source, or drop the row."
+            )
         yield record
     reason = f"{name} gives it no label; list it there, or name that table as the source"
     for file, _ in walk(folder):

@@ -10,7 +10,7 @@ from raykb.pipelines.listing import PartSummary, PendingPart
 from raykb.progress import silent
 from raykb.sources import SourceOptions
 from raykb.sources.parts import SourcePart, split
-from tests.makers import class_folders, picture, put
+from tests.makers import class_folders, picture, put, tar_file
 
 
 def listed(parts):
@@ -60,3 +60,23 @@ def part(images, is_ready=True, may_come_late=True):
 )
 def test_work_starts_while_the_listing_goes_on(parts, images_by_round):
     assert [each.images for each in listing.rounds(parts, silent)] == images_by_round
+
+
+def test_a_subfolders_table_may_not_label_another_folders_files(filled, photos):
+    rows = "".join(f"{file.name},red\n" for file in (photos / "red").iterdir())
+    put(photos / "red/metadata.csv", f"file_name,label\n{rows}../blue/0000.png,red")
+    with pytest.raises(RaykbError, match=r"blue/0000\.png, which is outside its folder"):
+        filled.add(photos)
+
+
+def test_half_an_emoji_in_a_caption_stops_no_job(filled, photos):
+    row = '{"path": "red/0000.png", "label": "red", "caption": "nice \\ud83d"}'
+    manifest = put(photos / "list.jsonl", row)
+    assert filled.classify(manifest)[0].meta["caption"] == "nice ?"
+    assert filled.add(manifest).relabelled == 1
+
+
+def test_an_archive_whose_name_is_not_text_is_refused_by_name(filled, tmp_path):
+    shard = tar_file(tmp_path / "caf\udce9.tar", {"a.png": picture(), "a.cls": b"red"})
+    with pytest.raises(RaykbError, match=r"caf.*not valid UTF-8"):
+        filled.add(shard)
