@@ -193,11 +193,24 @@ def _trouble_with(addresses: list[str]) -> str | None:
     return None
 
 
+def _something_inside(address: str) -> str | None:
+    """Where a shared disk is not mounted, its folder may well be there, but empty."""
+    if storage.is_s3(address):
+        return None
+    with contextlib.suppress(OSError), os.scandir(address) as entries:
+        # Hidden files may be another writer's, and gone in a moment.
+        lasting = (e for e in entries if not e.name.startswith(".") and (e.is_dir() or e.is_file()))
+        return next((entry.path for entry in lasting), None)
+    return None
+
+
 def check_visible(addresses: Iterable[str]) -> None:
     """Refuses paths that exist here but not on every node that will do work."""
     if is_private():
         return
-    look, addresses = ray.remote(num_cpus=0)(_trouble_with), list(addresses)[:_PATHS_TRIED]
+    tried = list(addresses)[:_PATHS_TRIED]
+    look = ray.remote(num_cpus=0)(_trouble_with)
+    addresses = [*tried, *filter(None, map(_something_inside, tried))]
     looks: dict[str, Any] = {
         node["NodeManagerAddress"] + " (" + node["NodeID"][:8] + ")": look.options(
             scheduling_strategy=ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
