@@ -32,6 +32,7 @@ class Pools:
     encoder_threads: int
     block_bytes: int
     task_weight: float
+    short_tasks: int  # How many of the last tasks are cut into smaller ones.
 
     @classmethod
     def plan(
@@ -55,6 +56,7 @@ class Pools:
             # A little over a task's output, so that it is not split in two.
             block_bytes=round(1.25 * task_weight * weight_bytes),
             task_weight=task_weight,
+            short_tasks=2 * workers if has_model and task_weight > _LEAST_TASK_WEIGHT else 0,
         )
 
     @property

@@ -59,12 +59,20 @@ def batches_of(
 
 def _tasks_for(work: Sequence[WorkList], sizes: Pools) -> list[dict[str, int]]:
     """A row for each task of the first stage."""
-    return [
+    tasks = [
         {"list": number, "share": share, "shares": shares}
         for number, each in enumerate(work)
         for shares in [min(each.rows, math.ceil(each.weight / sizes.task_weight))]
         for share in range(shares)
     ]
+    # The last ones are cut in four, so that the workers finish together.
+    whole = max(0, len(tasks) - sizes.short_tasks)
+    quarters = [
+        task | {"share": 4 * task["share"] + quarter, "shares": 4 * task["shares"]}
+        for task in tasks[whole:]
+        for quarter in range(4)
+    ]
+    return tasks[:whole] + quarters
 
 
 def _dataset_of(

@@ -20,6 +20,8 @@ from raykb.progress import Progress
 from raykb.shards.client import Scope
 from raykb.shards.sharded_bank import ShardedBank
 
+_RAY_DATA_LOG = logging.getLogger("ray.data")
+
 
 @ray.remote(num_cpus=pools.CALL_CPU, max_retries=pools.RETRIES)
 def _call(function: Callable[[], Any], name: str, actor: TimingsActor, *awaited: object) -> Any:
@@ -51,7 +53,8 @@ class RayExecutor:
         self._shards: list[ActorShards] = []
         self._streams: list[Generator[Batch, None, None]] = []
         self._watcher = waiting.WaitWatcher(progress)
-        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        self._log_level = _RAY_DATA_LOG.level  # The caller may go on to use Ray Data.
+        _RAY_DATA_LOG.setLevel(logging.CRITICAL)
 
     @property
     def workers(self) -> int:
@@ -63,6 +66,7 @@ class RayExecutor:
             stream.close()
         for shards in self._shards:
             shards.stop()
+        _RAY_DATA_LOG.setLevel(self._log_level)
         with explaining():
             self.timings.add(self._worker_timings.close())
 

@@ -1,5 +1,6 @@
 """`reindex`: encode every original with another encoder, catch up with the bank, and switch."""
 
+import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +17,7 @@ from raykb.bank.snapshot import Snapshot
 from raykb.bank.writer import Change, Writer
 from raykb.encoders import Fingerprint
 from raykb.encoders.embedding import Decoder
-from raykb.errors import MissingOriginalsError, OutdatedError, RaykbError
+from raykb.errors import LostWorkError, MissingOriginalsError, OutdatedError, RaykbError
 from raykb.execution.engines import Engines
 from raykb.execution.executor import WEIGHT, Batch, Executor, Ref, WorkList
 from raykb.execution.steps import Step
@@ -72,7 +73,8 @@ def reindex(
             run = _Reindex(latest, fingerprint, mark, commit_every, engines, progress, result)
             with engines.start([bank.address]) as executor:
                 while latest.fingerprint != fingerprint:
-                    run.step(latest, executor, drop_missing)
+                    with contextlib.suppress(LostWorkError):  # The next step finds what is left.
+                        run.step(latest, executor, drop_missing)
                     latest = latest.latest()
         return latest
 
