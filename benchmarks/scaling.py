@@ -99,7 +99,7 @@ class Simulation:
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=4096)
-    parser.add_argument("--milliseconds", type=float, default=50, help="to encode one image")
+    parser.add_argument("--milliseconds", type=float, default=120, help="to encode one image")
     arguments = parser.parse_args()
     commands = "add", "classify"
     with tempfile.TemporaryDirectory() as scratch, Cluster(Path(scratch), {}) as cluster:
