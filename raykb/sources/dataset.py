@@ -42,7 +42,7 @@ class BlockSummary(NamedTuple):
         return cls(len(block), pa.schema(types, block.schema.metadata), with_paths)
 
 
-class Block(NamedTuple):
+class DatasetBlock(NamedTuple):
     get: Callable[[], pa.Table]  # Brings its rows to this process.
     rows: int
     with_paths: set[str]
@@ -52,7 +52,7 @@ class Block(NamedTuple):
 class _Blocks:
     """The blocks as one table, although each may lack a column or have another type for it."""
 
-    blocks: Sequence[Block]
+    blocks: Sequence[DatasetBlock]
     schema: pa.Schema
     given_names: dict[str, str]  # For a column that the schema has renamed, its name in a block.
 
@@ -61,7 +61,7 @@ class _Blocks:
             yield from self.batches_of(block, size, columns)
 
     def batches_of(
-        self, block: Block, size: int, columns: Sequence[str]
+        self, block: DatasetBlock, size: int, columns: Sequence[str]
     ) -> Iterator[pa.RecordBatch]:
         rows = block.get()
         for start in range(0, len(rows), size):
@@ -107,7 +107,7 @@ class DatasetTable:
         `metadata` describes the table as a Parquet file's does, in case its blocks do not.
         """
         listed = [
-            Block(get, summary.rows, summary.with_paths)
+            DatasetBlock(get, summary.rows, summary.with_paths)
             for get, summary in zip(getters, summaries, strict=True)
             if summary.rows
         ]
