@@ -67,7 +67,9 @@ class Simulation:
             "classify": ("--out", self._folder / f"answers-{self._banks}.parquet"),
         }
         bank = self._folder / f"bank-{self._banks}"
-        done = run(command, bank, photos, *options[command], **self._cluster.environment)
+        done = run(
+            command, bank, photos, *options[command], timeout=None, **self._cluster.environment
+        )
         assert done.returncode == 0, done.stderr
 
     def seconds(self, command, photos, images):
@@ -99,7 +101,7 @@ class Simulation:
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=4096)
-    parser.add_argument("--milliseconds", type=float, default=120, help="to encode one image")
+    parser.add_argument("--milliseconds", type=float, default=100, help="to encode one image")
     arguments = parser.parse_args()
     commands = "add", "classify"
     with tempfile.TemporaryDirectory() as scratch, Cluster(Path(scratch), {}) as cluster:

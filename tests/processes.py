@@ -41,10 +41,10 @@ def reset_peak(process):
     Path(f"/proc/{process.pid}/clear_refs").write_text("5")
 
 
-def run(*arguments, **environment):
+def run(*arguments, timeout=400, **environment):
     command = [*RAYKB, *map(str, arguments)]
     return subprocess.run(
-        command, capture_output=True, text=True, env=os.environ | environment, timeout=400
+        command, capture_output=True, text=True, env=os.environ | environment, timeout=timeout
     )
 
 
