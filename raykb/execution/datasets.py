@@ -47,7 +47,10 @@ def metadata_of(dataset: "Dataset") -> dict[bytes, bytes]:
 
     Ray leaves this out of the blocks.
     """
-    schema = dataset.schema(fetch_if_missing=False)
+    try:
+        schema = dataset.schema(fetch_if_missing=False)
+    except pa.ArrowException:  # Its blocks differ in their types, so it is not straight from files.
+        schema = None
     return getattr(schema and schema.base_schema, "metadata", None) or {}
 
 
