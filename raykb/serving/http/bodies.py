@@ -173,10 +173,10 @@ def _checked_meta(part: str | UploadFile) -> str:
     if len(part) > limits.META_LENGTH:
         raise RaykbError(f"meta is over the limit of {limits.META_LENGTH:,} characters.")
     try:
-        text = meta_text(_META.validate_python(parse_json(part.strip().encode() or b"{}")))
-        text.encode()  # JSON can spell half of a character, which could not be stored.
+        values = _META.validate_python(parse_json(part.strip().encode() or b"{}"))
+        "".join([*values, *values.values()]).encode()  # JSON can spell half of a character.
     except RaykbError as error:
         raise RaykbError(f"meta: {error}") from None
     except (ValidationError, UnicodeError):
         raise RaykbError(f"meta must be a JSON object of text values: {example}") from None
-    return text
+    return meta_text(values)
