@@ -132,11 +132,16 @@ def checked_label(typed: str) -> str:
     return label
 
 
+def storable(text: str) -> str:
+    """The text with a question mark for each character that UTF-8 can't hold."""
+    return text.encode(errors="replace").decode()
+
+
 def meta_text(values: Mapping[str, str]) -> str:
     """Half of an emoji, as in a caption that was cut short, becomes a question mark."""
     if not values:
         return "{}"
-    return json.dumps(values, ensure_ascii=False, sort_keys=True).encode(errors="replace").decode()
+    return storable(json.dumps(values, ensure_ascii=False, sort_keys=True))
 
 
 def parse_meta(text: str) -> dict[str, str]:

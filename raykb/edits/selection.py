@@ -15,7 +15,7 @@ from raykb.bank.schema import REMOVED
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import NotFoundError, RaykbError
 from raykb.io import storage
-from raykb.records import UPLOAD_SOURCE, clean_label
+from raykb.records import UPLOAD_SOURCE, clean_label, parse_meta
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def _has(table: pa.Table, column: str, value: str) -> np.ndarray:
     fitting = [
         meta
         for meta in likely.unique().to_pylist()
-        if any((n.casefold(), v) == (column.casefold(), value) for n, v in json.loads(meta).items())
+        if any((n.casefold(), v) == (column.casefold(), value) for n, v in parse_meta(meta).items())
     ]
     matches = pc.is_in(metas, pa.array(fitting, pa.string()))
     if column in ("uri", "source"):

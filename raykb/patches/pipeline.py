@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import json
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -32,7 +31,7 @@ from raykb.pipelines.queries import Queries
 from raykb.pipelines.query_job import QueryJob, query_job
 from raykb.pipelines.steps import Decode
 from raykb.progress import Progress
-from raykb.records import Record
+from raykb.records import Record, parse_meta
 from raykb.results import Result
 from raykb.vote.answer import Answer, Failure
 
@@ -157,7 +156,7 @@ def _outcomes(model: Model, records: Iterable[Record]) -> Iterator[Outcome]:
             best = {labels[n]: scores[n].item() for n in scores.argsort(descending=True)[:5]}
             confidence = scores.softmax(dim=0).max().item() if model.calibrated else None
             answer = Answer(
-                place.uri, json.loads(place.meta), next(iter(best)), confidence, False, 0, [], best
+                place.uri, parse_meta(place.meta), next(iter(best)), confidence, False, 0, [], best
             )
             yield Outcome(answer, record)
 

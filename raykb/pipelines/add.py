@@ -28,7 +28,7 @@ from raykb.pipelines.dataset_source import DatasetSource
 from raykb.pipelines.listing import Round, shared_with
 from raykb.pipelines.steps import Encode, Read, weight_bytes
 from raykb.progress import Progress
-from raykb.records import DATASET_SOURCE
+from raykb.records import DATASET_SOURCE, storable
 from raykb.sources import SourceOptions
 
 
@@ -62,7 +62,7 @@ class Add:
         self._engines, self._progress = engines, progress
         self._paths = [entry.address for entry in self._entries]
         for path in self._paths:
-            if path.encode(errors="replace").decode() != path:
+            if storable(path) != path:
                 raise RaykbError(f"The name {path!a} is not valid UTF-8. Rename it.")
         self._sources = self._paths or [DATASET_SOURCE]
         self._command = Command("add " + " ".join(map(os.path.basename, self._sources))[:200])

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -34,7 +33,7 @@ from raykb.pipelines.listing import (
 )
 from raykb.pipelines.steps import Read, in_batches
 from raykb.progress import Progress
-from raykb.records import OR, Location, Record
+from raykb.records import OR, Location, Record, parse_meta
 from raykb.sources import Archive, SourceOptions, memory
 from raykb.sources.dataset import DatasetTable
 from raykb.sources.parts import SourcePart
@@ -226,7 +225,7 @@ class OwnSamples:
     def of(cls, bank: Snapshot, group_by: str | None, thumbnails: bool) -> "OwnSamples":
         bank.require_samples(2)
         metas = (meta for table in bank.scan(["locations"]) for meta in shown(table)[1].unique())
-        if group_by and not any(group_by in json.loads(meta.as_py()) for meta in metas):
+        if group_by and not any(group_by in parse_meta(meta.as_py()) for meta in metas):
             raise RaykbError(f"No sample's meta has {group_by!r}. Name a column of its manifest.")
         return cls(bank, thumbnails)
 

@@ -7,7 +7,7 @@ from raykb import ids, limits
 from raykb.encoders import Fingerprint
 from raykb.errors import RaykbError, UnusableError
 from raykb.io import storage
-from raykb.records import OR, Location, Record, clean_label
+from raykb.records import OR, Location, Record, clean_label, storable
 
 MISSING = "the file is missing"  # How the reason for rejecting such a file starts.
 
@@ -104,9 +104,9 @@ def file_record(source: str, file: storage.Entry, label: str, meta: str = "{}") 
 
 def checked_record(location: Location, size: int, data: bytes | None = None) -> Record:
     """A record for an image of that size, with an error if its name or size won't do."""
-    uri = location.uri.encode(errors="replace").decode()
+    uri = storable(location.uri)
     if uri != location.uri:
-        source = location.source.encode(errors="replace").decode()
+        source = storable(location.source)
         printable = location._replace(source=source, uri=uri, label="", meta="{}")
         return Record(printable, error="its name is not valid UTF-8; rename it")
     try:

@@ -1,6 +1,5 @@
 """Voting on a bank's own samples as if they, and all their copies, were not in it."""
 
-import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from raykb.records import parse_meta
 from raykb.search.bursts import ALONE, Bursts
 from raykb.search.moments import Moments
 from raykb.search.neighbors import Neighbors
@@ -145,7 +145,7 @@ class HoldOut:
         return any(n >= max(2, sizes[label] / 2) for label, n in copies.distinct_labels().items())
 
     def _group(self, meta: str) -> str | None:
-        return json.loads(meta).get(self.group_by) if self.group_by else None
+        return parse_meta(meta).get(self.group_by) if self.group_by else None
 
     def _space_without(self, members: Sequence[_Searched]) -> Space:
         gone = Neighbors.concatenate([e.nearby.neighbors[e.left_out] for e in members], axis=0)

@@ -10,6 +10,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from raykb import limits
 from raykb.errors import RaykbError
+from raykb.records import parse_meta
 from raykb.serving.controller.version_watcher import VersionWatcher
 from raykb.serving.http import bodies
 from raykb.serving.http.answer_log import AnswerLog
@@ -101,6 +102,6 @@ def _matches(reply: Reply) -> Iterator[list[dict[str, Any]]]:
     assert found
     for row in zip(found.ids, found.uris, found.metas, found.labels, found.distances, strict=True):
         yield [
-            {"id": id_, "uri": uri, "meta": json.loads(meta), "label": label, "distance": distance}
+            {"id": id_, "uri": uri, "meta": parse_meta(meta), "label": label, "distance": distance}
             for id_, uri, meta, label, distance in zip(*(e.tolist() for e in row), strict=True)
         ]

@@ -1,7 +1,6 @@
 """Routes that list, show and change samples."""
 
 import asyncio
-import json
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -15,7 +14,7 @@ from raykb.edits.selection import Selection
 from raykb.errors import NotFoundError, RaykbError
 from raykb.pipelines import compatibility
 from raykb.pipelines.classifier import Classifier
-from raykb.records import Location, Record, checked_label, clean_label
+from raykb.records import Location, Record, checked_label, clean_label, parse_meta
 from raykb.serving.controller.version_watcher import VersionWatcher
 from raykb.serving.http import bodies
 from raykb.serving.http.edit_queue import EditQueue
@@ -65,7 +64,7 @@ def build(watcher: VersionWatcher, edits: EditQueue, load: Load) -> APIRouter:
             "version": view.bank.version,
             "total": view.labels.total() if label is None else view.labels[label],
             "samples": [
-                {"id": each.id, "uri": each.uri, "meta": json.loads(each.meta), "label": each.label}
+                {"id": each.id, "uri": each.uri, "meta": parse_meta(each.meta), "label": each.label}
                 for each in found[:limit]
             ],
             "next": found[limit - 1].id if len(found) > limit else None,
@@ -106,7 +105,7 @@ def build(watcher: VersionWatcher, edits: EditQueue, load: Load) -> APIRouter:
         """A sample's label, what a person decided about it, and where it was seen."""
         sample, _ = await stored(id)
         locations = [
-            {"uri": each.uri, "meta": json.loads(each.meta), "label": each.label}
+            {"uri": each.uri, "meta": parse_meta(each.meta), "label": each.label}
             for each in sample.locations
         ]
         facts = {"id": id, "label": sample.label, "decision": sample.decision}
