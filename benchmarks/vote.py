@@ -13,7 +13,7 @@ from PIL import Image, ImageEnhance
 
 import raykb
 from raykb.vectors import for_storage, from_arrow, to_arrow
-from raykb.vote.verdicts import best_five
+from raykb.vote.verdicts import best_five, by_class
 
 KS = (1, 3, 5, 10)
 
@@ -63,13 +63,16 @@ class Trial:
         pq.write_table(pa.table(columns), file := next(self._paths).with_suffix(".parquet"))
         return file
 
-    def bank(self, source, encoder="none"):
+    def bank(self, labelled):
+        """Of bare vectors, so the classes' names have no say."""
         bank = raykb.Bank(next(self._paths), engine="local")
-        bank.add(self.file(source) if isinstance(source, Labelled) else source, encoder=encoder)
+        bank.add(self.file(labelled), encoder="none")
         return bank
 
     def encoded(self, folder, encoder):
-        self.bank(folder, encoder).export(file := next(self._paths).with_suffix(".parquet"))
+        bank = raykb.Bank(next(self._paths), engine="local")
+        bank.add(folder, encoder=encoder, precision="float")
+        bank.export(file := next(self._paths).with_suffix(".parquet"))
         return Labelled.read(file)
 
     def compare(self, name, train, test):
@@ -94,7 +97,7 @@ class Trial:
 
 
 def winner(labels):
-    return next(iter(best_five(labels, np.ones(len(labels)))))
+    return next(iter(best_five(by_class(labels, np.ones(len(labels))))))
 
 
 def balanced(truths, answers):
@@ -201,7 +204,7 @@ def relabelled(trial, data):
 
 
 def dinov2(trial, data):
-    encoder = "timm:vit_small_patch14_dinov2.lvd142m"
+    encoder = "dinov2-s"
     train, test = (trial.encoded(data / "clothing" / split, encoder) for split in ("train", "test"))
     trial.compare("Clothing, DINOv2 ViT-S/14", train, test)
 

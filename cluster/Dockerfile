@@ -2,9 +2,9 @@
 # One image serves CPU and GPU nodes, since PyTorch's wheels bring their own CUDA libraries.
 FROM python:3.11-slim
 
-# KubeRay's probes use wget, and Ray's VM launcher uses rsync. --precision fast compiles on a GPU.
+# KubeRay's probes use wget, and Ray's VM launcher uses rsync.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends gcc libc6-dev rsync wget \
+    && apt-get install -y --no-install-recommends rsync wget \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml README.md /opt/raykb/
@@ -20,5 +20,5 @@ ENV RAY_USAGE_STATS_ENABLED=0 RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S=60 \
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
 # Downloads and converts the encoder now, so that a new node starts without the model hub.
-ARG ENCODER=clip-vit-b32
-RUN python -c "from raykb import encoders; encoders.load(encoders.describe('${ENCODER}'))"
+ARG ENCODER=siglip2-b16
+RUN python -c "from raykb import encoders; encoders.prepare('${ENCODER}')"

@@ -9,15 +9,27 @@ from raykb.vote.answer import Answer, Failure, Neighbor
 if TYPE_CHECKING:
     from raykb.api import Bank
     from raykb.patches.api import PatchModel
+    from raykb.workflows.compare import compare
     from raykb.workflows.continual import continual
     from raykb.workflows.demo import demo
 
-__all__ = ["Answer", "Bank", "Failure", "Neighbor", "PatchModel", "RaykbError", "continual", "demo"]
+__all__ = [
+    "Answer",
+    "Bank",
+    "Failure",
+    "Neighbor",
+    "PatchModel",
+    "RaykbError",
+    "compare",
+    "continual",
+    "demo",
+]
 
 # Loaded on first use, so that the encoder and search modules import on a host without Lance.
 _LAZY = {
     "Bank": "raykb.api",
     "PatchModel": "raykb.patches.api",
+    "compare": "raykb.workflows.compare",
     "continual": "raykb.workflows.continual",
     "demo": "raykb.workflows.demo",
 }

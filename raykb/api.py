@@ -106,8 +106,9 @@ class Bank:
         Args:
             *sources: Class folders, images, manifests, tar shards or Parquet files, or lists of
                 them; or one `ray.data.Dataset`.
-            encoder: The model of a new bank; "clip-vit-b32" by default, or "none" for only vectors.
-            precision: Of a new bank's encoder: "float" (the default) or "fast".
+            encoder: The model of a new bank; "siglip2-b16" by default, or "none" for only vectors.
+            precision: Of a new bank's encoder: "float" or "fast". By default it is "fast" for the
+                encoders whose accuracy in it is measured.
             fit: How a new bank's images get the encoder's shape: "crop", "pad" or "squash". By
                 default it is as the weights were published.
             label: Gives every image this label.
@@ -329,7 +330,7 @@ class Bank:
         )
 
     def info(self, *, at: Version | None = None) -> dict[str, Any]:
-        """Returns the version, the samples in all and by label, the encoder and the index.
+        """Returns the version, the samples in all and by label, descriptions, encoder and index.
 
         Args:
             at: The version or tag to use, in place of the latest.
@@ -380,6 +381,15 @@ class Bank:
             dry_run: Counts what would change, and writes nothing.
         """
         return self._editor.remove(Selection.of(_flattened(samples), label, where), dry_run)
+
+    def describe(self, label: str, text: str) -> EditResult:
+        """Gives a class better words than its label, or makes a class that has no image yet.
+
+        Args:
+            label: A class of the bank, or a new one.
+            text: What its images show, as in "red plastic bucket". "" drops the description.
+        """
+        return self._editor.describe(label, text)
 
     def audit(
         self,

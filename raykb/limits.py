@@ -6,6 +6,7 @@ FILE_BYTES = 200_000_000
 PIXELS = 250_000_000
 K = 1000
 LABEL_LENGTH = 1000  # Of one that is typed.
+DESCRIPTION_CHARACTERS = 300
 PAGE = 1000
 PATCH_IMAGE_SIDE, PATCH_SIDE, PATCH_ENTRIES = 1024, 32, 100_000
 # An add fails when it rejects more than both of these.

@@ -1,4 +1,4 @@
-"""Real photos and real CLIP weights against figures that were measured without raykb."""
+"""Real photos and real weights against figures that were measured without raykb."""
 
 import csv
 from pathlib import Path
@@ -8,11 +8,12 @@ import pytest
 from PIL import Image
 
 from raykb import ids
-from tests.makers import stored_vectors
+from tests.makers import put, stored_vectors
 
 
-def test_the_majority_vote_on_clothing_photos(clothing, data):
-    scores = clothing.eval(data / "clothing/test", vote="majority")
+def test_the_majority_vote_on_clothing_photos(bank, data):
+    bank.add(data / "clothing/train", encoder="clip-vit-b32", precision="float")
+    scores = bank.eval(data / "clothing/test", vote="majority")
     assert scores.count == 80
     assert scores.accuracy == pytest.approx(0.7875, abs=1.01 / 80)
 
@@ -36,6 +37,16 @@ def test_the_default_vote_on_clothing_photos(clothing, data):
     assert clothing.eval(data / "clothing/test").accuracy >= 0.9
 
 
+def test_one_photo_a_class_and_the_names_are_enough(bank, data, tmp_path):
+    firsts = [min(folder.iterdir()) for folder in (data / "clothing/train").iterdir()]
+    for file in firsts:
+        put(tmp_path / "few" / file.parent.name / file.name, file.read_bytes())
+    bank.add(tmp_path / "few")
+    report = tmp_path / "report.html"
+    assert bank.eval(data / "clothing/test", report=report).accuracy >= 0.9
+    assert "from the name" in report.read_text()
+
+
 def test_noise_and_blank_images_are_unknown_to_the_clothing_bank(clothing):
     blanks = [Image.new("RGB", (300, 300), color) for color in ("white", "black", "gray", "red")]
     generator = np.random.default_rng(0)
@@ -46,7 +57,7 @@ def test_noise_and_blank_images_are_unknown_to_the_clothing_bank(clothing):
 
 def test_awkward_files_are_read_rejected_or_ignored(bank, data):
     folder = data / "awkward"
-    tally = bank.add(folder / "files", folder / "reference")
+    tally = bank.add(folder / "files", folder / "reference", encoder="clip-vit-b32")
     vectors = dict(zip(*stored_vectors(bank), strict=True))
     rejected = {Path(each["uri"]).name for each in tally.rejected}
 

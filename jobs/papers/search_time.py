@@ -18,7 +18,7 @@ from raykb.search.blocks import Block, Matrix, device_for
 
 def figure_5(encoder: str, sizes: list[int]) -> Iterator[TableRow]:
     """Exact search as a share of encoding, in time. Neither depends on what the images show."""
-    fingerprint, generator = encoders.describe(encoder), np.random.default_rng(0)
+    fingerprint, generator = encoders.describe(encoder, precision="float"), np.random.default_rng(0)
     encode, count = encoders.load(fingerprint), 256 if encoders.has_gpu() else 32
     pixels = generator.integers(0, 256, (count, *fingerprint.input_shape), np.uint8)
     encoding = _seconds(lambda: encode(pixels)) / len(pixels)

@@ -15,6 +15,7 @@ from papers import layouts, mirror_images, published
 from raykb.api import Bank
 from raykb.bank.snapshot import Snapshot
 from raykb.encoders import text
+from raykb.encoders.fingerprint import FLOAT
 from raykb.errors import RaykbError
 from raykb.pipelines.classify import ClassifyOptions
 from raykb.progress import Progress
@@ -66,6 +67,7 @@ class Reproduction:
             engine=run_options.engine,
             ray_address=run_options.ray_address,
             progress=run_options.progress,
+            precision=FLOAT,  # As in the paper.
         )
 
     def table(self, number: int) -> Iterator[TableRow]:

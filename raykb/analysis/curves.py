@@ -53,7 +53,7 @@ def against_size(classifier: Classifier, queries: Sequence[Record]) -> Curves:
         sharded = classifier.voter.sharded.narrowed(share=share)
         size = sharded.moments().counts.total()
         if size > 1:
-            smaller = Voter.of(sharded, VoteOptions.of())
+            smaller = Voter.of(sharded, VoteOptions.of(), classifier.voter.texts)
             for vote, curve in curves.items():
                 voter = dataclasses.replace(smaller, options=VoteOptions.of(vote))
                 curve[size] = _accuracy(classifier, voter, queries)

@@ -72,8 +72,7 @@ def _score(
             )
         )
         classifier = job.classifier.get()
-        sizes, named = classifier.voter.moments.counts, classifier.voter.classes
-        choices = named.labels if named else sizes
+        sizes, choices = classifier.voter.moments.counts, classifier.voter.choices
         scoring = Scoring(sizes, choices, bank.version, bank.settings.renames)
         for batch in job.batches:
             for outcome in outcomes_in(batch.table.get()):

@@ -1,5 +1,6 @@
 """Which file of a bank is missing or damaged, and the way back. Lance seldom says which."""
 
+import contextlib
 import json
 import posixpath
 import re
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 import lance
 
 from raykb.bank import settings
-from raykb.errors import DamagedError
+from raykb.errors import DamagedError, StorageError
 from raykb.io import storage
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def check_files(bank: "Snapshot", known: dict[str, str] | None = None) -> None:
         if storage.find(f"{bank.root}/{folder}")
         for entry in storage.children(f"{bank.root}/{folder}")
     }
-    if not (faults := _faults(bank.dataset, sizes, known or {})):
+    if not (faults := _faults(bank, sizes, known or {})):
         return
     numbers = sorted((each["version"] for each in bank.unshared().version_refs()), reverse=True)
     if bank.version not in numbers:
@@ -68,7 +69,7 @@ def check_files(bank: "Snapshot", known: dict[str, str] | None = None) -> None:
 
     way_back = "No version does without it, so otherwise add the sources to a new bank."
     for version in map(bank.at, numbers):
-        if not _faults(version.dataset, sizes, known or {}):
+        if not _faults(version, sizes, known or {}):
             way_back = _way_back(version, is_latest=version.version == numbers[0])
             break
     (file, fault), *others = faults.items()
@@ -91,17 +92,17 @@ def _way_back(whole: "Snapshot", is_latest: bool) -> str:
     )
 
 
-def _faults(
-    version: lance.LanceDataset, sizes: dict[str, int], known: dict[str, str]
-) -> dict[str, str]:
+def _faults(version: "Snapshot", sizes: dict[str, int], known: dict[str, str]) -> dict[str, str]:
     """What is wrong with each file of that version that is not whole."""
     wanted: dict[str, int | None] = {}
-    for fragment in version.get_fragments():
+    for fragment in version.dataset.get_fragments():
         wanted |= {f"data/{file.path}": file.file_size_bytes for file in fragment.metadata.files}
         if deletions := fragment.deletion_file():
             wanted[deletions] = None
-    if settings_path := settings.path_in(version.schema):
+    if settings_path := settings.path_in(version.dataset.schema):
         wanted[settings_path] = None
+        with contextlib.suppress(StorageError, OSError, ValueError):  # Then that is the fault.
+            wanted |= dict.fromkeys(settings.files_of(version.root, version.dataset.schema))
     faults = {}
     for path, size in wanted.items():
         if path not in sizes:

@@ -171,6 +171,7 @@ def _delete_unused(fence: Snapshot, files: list[str], before: int | None) -> Non
     if any(file.startswith(f"{fence.address}/{index.FOLDER}/") for file in files):
         used |= index.files_in_use(map(fence.at, versions.numbers(fence)), used)
     if any(file.startswith(f"{fence.root}/{settings.FOLDER}/") for file in files):
-        paths = (settings.path_in(fence.at(n).dataset.schema) for n in versions.numbers(fence))
-        used |= {f"{fence.root}/{path}" for path in paths if path}
+        for number in versions.numbers(fence):
+            paths = settings.files_of(fence.root, fence.at(number).dataset.schema)
+            used |= {f"{fence.root}/{path}" for path in paths}
     storage.delete_files(set(files) - used)

@@ -32,17 +32,35 @@ class IndexSetting:
 
 
 @dataclass(frozen=True)
+class Description:
+    """A person's words for a class."""
+
+    text: str
+    awaits_images: bool  # It made the class, which can be an answer although it has no sample.
+
+
+@dataclass(frozen=True)
 class BankSettings:
     # From the label that a source gives to what a person has since called that class.
     renames: Mapping[str, str] = field(default_factory=dict)
     index: IndexSetting | None = None
+    descriptions: Mapping[str, Description] = field(default_factory=dict)  # By label.
+    text_files: tuple[str, ...] = ()  # Paths within the bank. See `class_texts`.
+
+    def with_texts(
+        self, descriptions: Mapping[str, Description], files: tuple[str, ...]
+    ) -> "BankSettings":
+        return dataclasses.replace(self, descriptions=descriptions, text_files=files)
 
     def with_rename(self, old: str, new: str) -> "BankSettings":
-        """Labels that had been renamed to the old name follow it."""
+        """Labels that had been renamed to the old name follow it, and so does its description."""
         renames = {old: old, **self.renames}
         renames = {given: new if now == old else now for given, now in renames.items()}
         differing = {given: now for given, now in sorted(renames.items()) if given != now}
-        return dataclasses.replace(self, renames=differing)
+        descriptions = dict(self.descriptions)
+        if description := descriptions.pop(old, None):
+            descriptions.setdefault(new, description)
+        return dataclasses.replace(self, renames=differing, descriptions=descriptions)
 
 
 def path_in(columns: pa.Schema) -> str | None:
@@ -54,7 +72,19 @@ def path_in(columns: pa.Schema) -> str | None:
 @functools.lru_cache(8)  # A file never changes, and most versions share theirs with the one before.
 def read(address: str) -> BankSettings:
     values = json.loads(storage.read(address))
-    return BankSettings(values["renames"], values["index"] and IndexSetting(**values["index"]))
+    described = values.get("descriptions", {})
+    return BankSettings(
+        renames=values["renames"],
+        index=values["index"] and IndexSetting(**values["index"]),
+        descriptions={label: Description(**each) for label, each in described.items()},
+        text_files=tuple(values.get("text_files", ())),
+    )
+
+
+def files_of(root: str, columns: pa.Schema) -> list[str]:
+    """The paths within the bank of a version's settings, and of the files that those list."""
+    path = path_in(columns)
+    return [path, *read(f"{root}/{path}").text_files] if path else []
 
 
 def write(root: str, settings: BankSettings, columns: pa.Schema) -> pa.Schema:

@@ -1,6 +1,7 @@
 """One version of a bank, for reading."""
 
 import copy
+import dataclasses
 import functools
 import os
 from collections import Counter
@@ -224,12 +225,17 @@ class Snapshot:
         return self.summary(count_labels(self.scan(["label"]))) | {"index": index}
 
     def summary(self, labels: Counter[str]) -> dict[str, Any]:
+        described = self.settings.descriptions.items()
+        descriptions = {
+            name: each for name, each in described if each.awaits_images or labels[name]
+        }
         return {
             "version": self.version,
             "samples": labels.total(),
             "labels": dict(sorted(labels.items())),
+            "descriptions": {label: each.text for label, each in sorted(descriptions.items())},
             "encoder": self.fingerprint.name,
-            "fingerprint": vars(self.fingerprint),
+            "fingerprint": dataclasses.asdict(self.fingerprint),
         }
 
 

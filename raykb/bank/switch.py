@@ -111,8 +111,8 @@ class Switch:
             self._files[states[job.fragment_id]] = file
         old_schema = bank.dataset.schema
         new_schema = old_schema.set(old_schema.get_field_index(self._field.name), self._field)
-        without_index = dataclasses.replace(bank.settings, index=None)
-        new_schema = settings.write(bank.root, without_index, new_schema)
+        without_vectors = dataclasses.replace(bank.settings, index=None, text_files=())
+        new_schema = settings.write(bank.root, without_vectors, new_schema)
         new_files = {number: self._files[state] for number, state in states.items()}
         return columns.commit(bank, self._command, new_schema, new_files=new_files)
 

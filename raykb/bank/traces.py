@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raykb.bank import commits, schema
+from raykb.bank import class_texts, commits, schema
 from raykb.bank.schema import Sample
 from raykb.bank.snapshot import Snapshot, count_labels
 from raykb.bank.writer import Change, Writer
@@ -18,10 +18,21 @@ def unerased(bank: Snapshot) -> list[str]:
 
 
 def erase(bank: Snapshot) -> None:
-    """Commits versions with only the ids of removed samples, and no rename to an empty class."""
+    """Commits versions with only the ids of removed samples, and no word of an empty class."""
     writer = Writer(bank.address, None, commits.TIDYING)
     _erase_notes(writer)
     _erase_renames(writer)
+    _erase_texts(writer)
+
+
+def _erase_texts(writer: Writer) -> None:
+    def decide(_: Mapping[str, Sample]) -> tuple[Change, None]:
+        assert writer.snapshot
+        labels = count_labels(writer.snapshot.scan(["label"]))
+        return Change(settings=class_texts.without_unused(writer.snapshot, labels)), None
+
+    if writer.settings.text_files or writer.settings.descriptions:
+        writer.change((), decide)
 
 
 def _erase_notes(writer: Writer) -> None:

@@ -16,3 +16,10 @@ def info(bank: options.BankPath, at: options.At = None, json: options.Json = Fal
         f"classes, encoder {found['encoder']}{remarks}.\n"
     )
     printing.label_counts(found["labels"], "Samples")
+    if found["descriptions"]:
+        print()
+        rows = (
+            (label, text, found["labels"].get(label, 0))
+            for label, text in found["descriptions"].items()
+        )
+        printing.table(["Label", "Description", "Samples"], rows, numbers=1)

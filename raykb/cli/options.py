@@ -52,7 +52,8 @@ At = Annotated[
 DryRun = Annotated[bool, Option("--dry-run", help="Count, but write nothing.")]
 Exact = Annotated[bool, Option("--exact", help="Ignore the bank's index.")]
 Precision = Annotated[
-    str | None, Option(metavar="float|fast", help="Of the encoder; float for a new bank.")
+    str | None,
+    Option(metavar="float|fast", help="Of the encoder; fast for a new bank with the default one."),
 ]
 Report = Annotated[
     str | None, Option(metavar="FILE.html", help="Write a page of queries beside their neighbors.")

@@ -13,6 +13,7 @@ from raykb.bank.settings import BankSettings
 from raykb.bank.similar_labels import SimilarLabel
 from raykb.bank.snapshot import Snapshot
 from raykb.bank.writer import Change, Decide, Ids, Writer
+from raykb.edits import naming
 from raykb.edits.review import Decision, Skipped, apply
 from raykb.edits.selection import Selection, listed
 from raykb.encoders import Fingerprint
@@ -34,9 +35,10 @@ class EditResult(Result):
 
 
 class Editor:
-    def __init__(self, address: str, compacts: bool = True) -> None:
+    def __init__(self, address: str, tidies: bool = True) -> None:
+        """Unless it `tidies`, the caller compacts the bank and names new classes afterwards."""
         self.index = RowIndex()
-        self._address, self._compacts = address, compacts
+        self._address, self._tidies = address, tidies
 
     def relabel(self, selection: Selection, to: str, dry_run: bool = False) -> EditResult:
         to = checked_label(to)
@@ -103,6 +105,22 @@ class Editor:
 
         return self._edit([record.id for record in records], decide, fingerprint=fingerprint)
 
+    def describe(
+        self, label: str, words: str, encode: naming.EncodeTexts | None = None
+    ) -> EditResult:
+        label, words = checked_label(label), naming.checked_description(words)
+
+        def decide(_: Stored) -> tuple[Change, bool]:
+            assert writer.snapshot
+            settings = naming.described(writer.snapshot, label, words, encode)
+            return Change(settings=settings), settings != writer.settings
+
+        fingerprint = Snapshot.open(self._address).fingerprint
+        writer = Writer(self._address, fingerprint, Command(f"describe {label}"), compacts=False)
+        changed = writer.change((), decide)
+        assert writer.snapshot
+        return EditResult(writer.snapshot.version, int(changed), writer.decided_on)
+
     def review(self, decisions: Sequence[Decision], dry_run: bool = False) -> EditResult:
         ids = {decision.id for decision in decisions}
         return self._edit(ids, lambda stored: apply(decisions, stored), dry_run)
@@ -158,13 +176,17 @@ class Editor:
         dry_run: bool = False,
         fingerprint: Fingerprint | None = None,
     ) -> EditResult:
+        given: set[str] = set()  # The labels that the edit gives.
+
         def counting(stored: Stored) -> tuple[Change, EditResult]:
+            nonlocal given
             change, skipped = decide(stored)
+            given = {each.label for each in change.samples.values() if each and not each.is_note}
             changed = sum(
                 _counts_as_change(stored.get(id_), after) for id_, after in change.samples.items()
             )
             assert writer.snapshot
-            version, similar = writer.decided_on, _similar_labels(writer.snapshot, change)
+            version, similar = writer.decided_on, _similar_labels(writer.snapshot, change, given)
             return change, EditResult(version, changed, version, skipped, similar)
 
         command = Command("edit")
@@ -174,13 +196,16 @@ class Editor:
             command,
             dry_run=dry_run,
             rows=self.index,
-            compacts=self._compacts,
+            compacts=self._tidies,
         )
         if not writer.snapshot:
             Snapshot.open(self._address)  # Says that there is no bank.
         edited = writer.change(ids, counting)
         assert writer.snapshot
-        return replace(edited, version=writer.snapshot.version)
+        latest = writer.snapshot
+        if self._tidies and edited.changed and not dry_run:
+            latest = naming.name_classes(latest, given)
+        return replace(edited, version=latest.version)
 
 
 def _counts_as_change(before: Sample | None, after: Sample | None) -> bool:
@@ -189,8 +214,7 @@ def _counts_as_change(before: Sample | None, after: Sample | None) -> bool:
     return before != after and any(not row.is_away for row in rows)
 
 
-def _similar_labels(bank: Snapshot, change: Change) -> list[SimilarLabel]:
-    given = {each.label for each in change.samples.values() if each and not each.is_note}
+def _similar_labels(bank: Snapshot, change: Change, given: set[str]) -> list[SimilarLabel]:
     new = similar_labels.not_among(given, similar_labels.labels_of(bank))
     known = similar_labels.labels_of(bank)
     return similar_labels.find(bank.address, new, known, bank, change.samples)

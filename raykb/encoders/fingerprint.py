@@ -3,27 +3,20 @@
 import dataclasses
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from raykb.errors import RaykbError
 from raykb.io import images
 
-DEFAULT = "clip-vit-b32"
-NONE = "none"
 FLOAT, FAST = "float", "fast"
 FINGERPRINT_KEY = b"raykb.fingerprint"  # In the metadata of a bank or an exported file.
-# OpenAI trained with QuickGELU. The plain architectures load these weights too, and lose accuracy.
-ALIASES = {
-    "clip-vit-b32": "open_clip:ViT-B-32-quickgelu/openai",
-    "clip-vit-b16": "open_clip:ViT-B-16-quickgelu/openai",
-    "clip-vit-l14": "open_clip:ViT-L-14-quickgelu/openai",
-    "clip-rn50": "open_clip:RN50-quickgelu/openai",
-    "clip-rn101": "open_clip:RN101-quickgelu/openai",
-}
+# Vectors of a model that was trained with texts vary under half as much as another's. These
+# weights give each about the same say.
+_JOINING_WEIGHTS = {"open_clip": 7, "timm": 3}
 
 
 @dataclass(frozen=True)
@@ -50,6 +43,28 @@ class Fingerprint:
     scaling: images.Scaling = "type"
     # True if the user chose the fit, and False if it is the one published with the weights.
     fit_is_chosen: bool = field(default=False, compare=False)
+    # The encoders that this one joins. It has the first one's preprocessing fields.
+    parts: tuple["Fingerprint", ...] = ()
+    shares: tuple[float, ...] = ()  # Each one's part of a vector's squared length.
+
+    @classmethod
+    def joining(cls, name: str, parts: Sequence["Fingerprint"]) -> "Fingerprint":
+        if len(parts) == 1:
+            return parts[0]
+        weights = [_JOINING_WEIGHTS[part.architecture.partition(":")[0]] for part in parts]
+        return dataclasses.replace(
+            parts[0],
+            name=name,
+            dimension=sum(part.dimension for part in parts),
+            parts=tuple(parts),
+            shares=tuple(weight / sum(weights) for weight in weights),
+        )
+
+    @property
+    def singles(self) -> list["Fingerprint"]:
+        """Each of the joined encoders at this one's precision, or else just this one."""
+        parts = [dataclasses.replace(part, precision=self.precision) for part in self.parts]
+        return parts or [self]
 
     @property
     def frame(self) -> images.Frame:
@@ -65,14 +80,19 @@ class Fingerprint:
     @property
     def input_shape(self) -> tuple[int, int, int]:
         """The shape of one image's pixels: height, width and 3."""
+        if self.parts:
+            return sum(part.input_shape[0] * part.input_shape[1] for part in self.parts), 1, 3
         return self.side, self.width or self.side, 3
 
     def pixels(self, picture: Image.Image) -> np.ndarray:
+        if self.parts:  # They may differ in size, so each one's pixels are laid out in a line.
+            return np.concatenate([part.pixels(picture).reshape(-1, 1, 3) for part in self.parts])
         return self.frame.pixels(picture)
 
     def with_plain_fit(self, fit: images.Fit) -> "Fingerprint":
         """A copy with this fit in place of the one that the weights were published with."""
-        return dataclasses.replace(self, fit=fit, crop_pct=0.0, fill=images.WHITE)
+        parts = tuple(part.with_plain_fit(fit) for part in self.parts)
+        return dataclasses.replace(self, fit=fit, crop_pct=0.0, fill=images.WHITE, parts=parts)
 
     @property
     def model(self) -> "Fingerprint":
@@ -92,8 +112,11 @@ class Fingerprint:
 
     @property
     def digest(self) -> str:
-        unnamed = dataclasses.replace(self, name="", fit_is_chosen=self.fit != "crop")
-        return hashlib.sha256(unnamed.to_json().encode()).hexdigest()[:16]
+        return hashlib.sha256(self._unnamed().to_json().encode()).hexdigest()[:16]
+
+    def _unnamed(self) -> "Fingerprint":
+        parts = tuple(part._unnamed() for part in self.parts)
+        return dataclasses.replace(self, name="", fit_is_chosen=self.fit != "crop", parts=parts)
 
     def to_json(self) -> str:
         """Leaves out later fields at their defaults, so older banks keep their text and digest."""
@@ -102,23 +125,18 @@ class Fingerprint:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Fingerprint":
-        stated = json.loads(text)
+        return cls._from_values(json.loads(text))
+
+    @classmethod
+    def _from_values(cls, stated: dict[str, Any]) -> "Fingerprint":
         values = _implied(stated.get("fit", "crop")) | stated
-        return cls(**values | {name: tuple(values[name]) for name in ("mean", "std", "fill")})
+        values["parts"] = tuple(map(cls._from_values, values["parts"]))
+        for name in ("mean", "std", "fill", "shares"):
+            values[name] = tuple(values[name])
+        return cls(**values)
 
 
 def _implied(fit: images.Fit) -> dict[str, Any]:
     """The values of the fields added after 0.1.0, for a fingerprint that does not state them."""
-    later = {name: getattr(Fingerprint, name) for name in ("width", "crop_pct", "fill", "scaling")}
-    return later | {"fit_is_chosen": fit != "crop"}
-
-
-def split_name(name: str) -> tuple[str, str]:
-    """An encoder's library, and its name within that library."""
-    library, _, model = ALIASES.get(name, name).partition(":")
-    if library not in ("open_clip", "timm") or not model:
-        raise RaykbError(
-            f"There is no encoder {name!r}. "
-            f"Choose from {', '.join(ALIASES)}, open_clip:MODEL/WEIGHTS and timm:NAME."
-        )
-    return library, model
+    later = ("width", "crop_pct", "fill", "scaling", "parts", "shares")
+    return {name: getattr(Fingerprint, name) for name in later} | {"fit_is_chosen": fit != "crop"}

@@ -12,14 +12,18 @@ import onnx
 from onnx import helper, numpy_helper
 
 _LEAST_WEIGHTS = 2**16  # Smaller products stay in float32.
-_LEVELS = 64  # Weights go from -64 to 64. More would overflow AVX2's 16-bit sums of pairs.
 _GROUP = 16  # Channels that are rotated together, which spreads an outlier over all of them.
 _ONE, _MIDDLE = np.float32(1), np.uint8(128)
 
 
-def quantise(model: onnx.ModelProto) -> None:
-    graph, rewriter = model.graph, _Rewriter()
-    constants = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
+def quantise(model: onnx.ModelProto, levels: int) -> None:
+    """The weights go from -`levels` to `levels`."""
+    graph, rewriter = model.graph, _Rewriter(levels)
+    # A table that is only looked up in, such as a vocabulary's, is too large to copy for nothing.
+    tables = {node.input[0] for node in graph.node if node.op_type == "Gather"}
+    constants = {
+        e.name: numpy_helper.to_array(e) for e in graph.initializer if e.name not in tables
+    }
     for node in graph.node:
         attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
         # Attention's weights come as one tensor, which the model splits and transposes in each run.
@@ -36,9 +40,12 @@ def quantise(model: onnx.ModelProto) -> None:
             rewriter.nodes.append(node)
     constants |= rewriter.constants
     used = sorted({name for node in rewriter.nodes for name in node.input if name in constants})
-    tensors = [numpy_helper.from_array(constants[name], name) for name in used]
-    rewritten = helper.make_graph(rewriter.nodes, graph.name, graph.input, graph.output, tensors)
-    graph.CopyFrom(rewritten)
+    for number in reversed(range(len(graph.initializer))):
+        if graph.initializer[number].name not in tables:
+            del graph.initializer[number]
+    graph.initializer.extend(numpy_helper.from_array(constants[name], name) for name in used)
+    del graph.node[:], graph.value_info[:]
+    graph.node.extend(rewriter.nodes)
     model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
 
 
@@ -68,7 +75,8 @@ def _hadamard(size: int) -> np.ndarray:
 class _Rewriter:
     """Collects the nodes and constants of the rewritten graph."""
 
-    def __init__(self) -> None:
+    def __init__(self, levels: int) -> None:
+        self._levels = levels
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, np.ndarray] = {}
         self._quantised = functools.cache(self._quantise)  # Several products may share an input.
@@ -95,16 +103,18 @@ class _Rewriter:
             "MatMul", add_node("Reshape", value, np.array([-1, _GROUP])), _hadamard(_GROUP)
         )
         tokens = add_node("Reshape", groups, add_node("Shape", value))
-        largest = add_node(
-            "Max", add_node("ReduceMax", add_node("Abs", tokens), np.array([-1])), np.float32(1e-20)
-        )
+        last_axis = np.array([-1])
+        highest = add_node("ReduceMax", tokens, last_axis)
+        lowest = add_node("ReduceMin", tokens, last_axis)
+        largest = add_node("Max", highest, add_node("Neg", lowest), np.float32(1e-20))
         steps = add_node("Div", largest, np.float32(127))
-        return add_node("QuantizeLinear", add_node("Div", tokens, steps), _ONE, _MIDDLE), steps
+        scaled = add_node("Mul", tokens, add_node("Reciprocal", steps))
+        return add_node("QuantizeLinear", scaled, _ONE, _MIDDLE), steps
 
     def replace(self, node: onnx.NodeProto, weights: np.ndarray) -> None:
         groups = _hadamard(_GROUP) @ weights.reshape(-1, _GROUP, weights.shape[1])
         rotated = groups.reshape(weights.shape)
-        scales = (abs(rotated).max(axis=0) / _LEVELS).clip(min=1e-20)
+        scales = (abs(rotated).max(axis=0) / self._levels).clip(min=1e-20)
         levels = np.rint(rotated / scales).astype(np.int8)
         codes, steps = self._quantised(node.input[0])
         operands = codes, levels, _ONE, scales, _MIDDLE

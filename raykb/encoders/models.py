@@ -1,14 +1,16 @@
-"""Pretrained image towers from open_clip and timm, behind one uint8 interface."""
+"""Pretrained models from open_clip and timm, each tower behind one interface."""
 
 import dataclasses
 import hashlib
 import logging
+import re
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
-from raykb.encoders.fingerprint import DEFAULT, Fingerprint, split_name
+from raykb.encoders.fingerprint import Fingerprint
+from raykb.encoders.names import DEFAULT, split_name
 from raykb.errors import RaykbError
 
 # raykb's fit for each resize_mode of open_clip, and each crop_mode of timm.
@@ -38,6 +40,18 @@ class ImageModel(nn.Module):
         return nn.functional.normalize(self.tower(planes).float(), dim=1)
 
 
+class TextModel(nn.Module):
+    """int64 [texts, tokens] to unit float32 [texts, dimension]."""
+
+    def __init__(self, both_towers: Any) -> None:
+        super().__init__()
+        self.model = both_towers
+        del self.model.visual
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        return nn.functional.normalize(self.model.encode_text(tokens).float(), dim=1)
+
+
 class LoadedModel(NamedTuple):
     image_model: ImageModel
     fingerprint: Fingerprint
@@ -61,7 +75,7 @@ def load(name: str) -> LoadedModel:
     finally:
         logging.disable(level)
     tower = library_model.visual if library == "open_clip" else library_model
-    fingerprint = Fingerprint(name, dimension=0, weights=_hash(tower), **settings)
+    fingerprint = Fingerprint(name, dimension=0, **settings)
     try:
         model = ImageModel(tower, fingerprint.mean, fingerprint.std).eval().requires_grad_(False)
         _, dimension = model(torch.zeros(1, *fingerprint.input_shape, dtype=torch.uint8)).shape
@@ -91,6 +105,10 @@ def load_checked(fingerprint: Fingerprint) -> LoadedModel:
     return loaded
 
 
+def load_text_model(fingerprint: Fingerprint) -> TextModel:
+    return TextModel(load_checked(fingerprint).library_model).eval().requires_grad_(False)
+
+
 def _open_clip(name: str) -> tuple[Any, dict[str, Any]]:
     import open_clip
     from timm.layers import to_2tuple, to_3tuple
@@ -116,7 +134,7 @@ def _open_clip(name: str) -> tuple[Any, dict[str, Any]]:
     model = open_clip.create_model_from_pretrained(architecture, weights, return_transform=False)
     config = open_clip.get_model_preprocess_cfg(model)
     settings = _settings(f"open_clip:{architecture}", to_2tuple(config["size"]), config)
-    settings["fit"] = _FITS[config["resize_mode"]]
+    settings |= {"fit": _FITS[config["resize_mode"]], "weights": _hash(model.visual)}
     if settings["fit"] == "pad":
         settings["fill"] = tuple(to_3tuple(config["fill_color"]))
     return model, settings
@@ -125,6 +143,8 @@ def _open_clip(name: str) -> tuple[Any, dict[str, Any]]:
 def _timm(name: str) -> tuple[Any, dict[str, Any]]:
     import timm
 
+    resized = re.fullmatch(r"([^:]+)@([1-9]\d+)", name)
+    name = resized[1] if resized else name
     if ":" not in name and not timm.is_model(name):
         raise RaykbError(
             f"timm has no {name!r}. Take a name from timm.list_pretrained(), "
@@ -134,6 +154,12 @@ def _timm(name: str) -> tuple[Any, dict[str, Any]]:
     config = timm.data.resolve_model_data_config(model)
     architecture = f"timm:{model.pretrained_cfg['architecture']}"
     settings = _settings(architecture, config["input_size"][1:], config)
+    # Before the positions are resampled for another size, whose last bits depend on the CPU.
+    settings["weights"] = _hash(model)
+    if resized:
+        settings |= {"side": int(resized[2]), "width": 0}
+        if hasattr(model, "set_input_size"):  # A network of convolutions takes any size as it is.
+            model.set_input_size(img_size=(settings["side"],) * 2)
     fit, crop_pct = _FITS[config["crop_mode"]], config["crop_pct"]
     settings |= {"fit": fit, "zoom": min(1.0, crop_pct)}
     if crop_pct > 1 or (crop_pct < 1 and fit != "crop"):

@@ -1,46 +1,62 @@
-"""The text tower that belongs to a CLIP bank's encoder, for the zero-shot vote."""
+"""The text tower that belongs to an encoder such as SigLIP or CLIP."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from raykb import gpus
-from raykb.encoders.fingerprint import NONE, Fingerprint, split_name
+from raykb.encoders import names, tokens
+from raykb.encoders.fingerprint import Fingerprint
 from raykb.errors import RaykbError
+
+_BATCH = 256
+
+
+def reads_text(fingerprint: Fingerprint) -> bool:
+    return any(library == "open_clip" for library, _ in names.canonical(fingerprint.name))
 
 
 def check_reads_text(fingerprint: Fingerprint) -> None:
-    if fingerprint.name == NONE or split_name(fingerprint.name)[0] != "open_clip":
+    if not reads_text(fingerprint):
         raise RaykbError(
-            f"The zero-shot vote needs a CLIP encoder, and this bank's is {fingerprint.name}. "
-            "Use the ridge or majority vote."
+            "The zero-shot vote needs an encoder that reads text, such as SigLIP or CLIP, and this "
+            f"bank's is {fingerprint.name}. Use the ridge or majority vote."
         )
 
 
 def encode(fingerprint: Fingerprint, texts: Sequence[str]) -> np.ndarray:
-    """Encodes texts as float32 [texts, dimension], of unit length."""
+    """Encodes texts as float32 [texts, dimension], of unit length.
+
+    Of joined encoders, those that read no text leave their part of the vector at zero.
+    """
     check_reads_text(fingerprint)
     return _encode(fingerprint, tuple(texts))
 
 
 @functools.lru_cache(maxsize=4)
 def _encode(fingerprint: Fingerprint, texts: tuple[str, ...]) -> np.ndarray:
-    import open_clip
-    import torch
+    parts = [
+        _encode_with(part, texts) if reads_text(part) else np.zeros((len(texts), part.dimension))
+        for part in fingerprint.singles
+    ]
+    joined = np.concatenate(parts, axis=1, dtype=np.float32)
+    return np.asarray(joined / np.linalg.norm(joined, axis=1, keepdims=True))
 
-    from raykb.encoders import models
 
-    device = "cuda" if gpus.has_gpu() else "cpu"
-    model = models.load_checked(fingerprint).library_model.to(device).eval()
-    try:
-        tokenizer = open_clip.get_tokenizer(fingerprint.architecture.partition(":")[2])
-    except (ImportError, OSError) as error:
-        raise RaykbError(
-            f"The zero-shot vote can't load the tokenizer of {fingerprint.name}: {error}\n"
-            "Install or download what it lacks, or use the ridge or majority vote."
-        ) from None
-    tokens = tokenizer(list(texts))
-    with torch.inference_mode():
-        batches = [model.encode_text(each.to(device), normalize=True) for each in tokens.split(64)]
-    return torch.cat(batches).float().cpu().numpy()
+def _encode_with(fingerprint: Fingerprint, texts: Sequence[str]) -> np.ndarray:
+    numbers, tower = tokens.of(fingerprint, texts), _tower(fingerprint)
+    return np.concatenate([tower(numbers[n : n + _BATCH]) for n in range(0, len(texts), _BATCH)])
+
+
+@functools.lru_cache(maxsize=2)
+def _tower(fingerprint: Fingerprint) -> Callable[[np.ndarray], np.ndarray]:
+    """int64 [texts, tokens] to unit float32 [texts, dimension]."""
+    if gpus.has_gpu():
+        from raykb.encoders import models
+        from raykb.encoders.torch_runtime import TorchEncoder
+
+        return TorchEncoder(models.load_text_model(fingerprint), "cuda")
+    from raykb.encoders import onnx_runtime
+
+    return onnx_runtime.for_texts(fingerprint)

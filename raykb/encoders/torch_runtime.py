@@ -1,46 +1,40 @@
-"""An encoder in PyTorch: half precision on a GPU, and compiled for the precision `fast`."""
-
-from typing import TYPE_CHECKING
+"""An encoder in PyTorch: half precision on a GPU, replayed as a graph for the precision `fast`."""
 
 import numpy as np
 import torch
+from torch import nn
 
 from raykb.encoders.fingerprint import FAST
 
-if TYPE_CHECKING:
-    from raykb.encoders.models import ImageModel
-
-# The compiled model always gets this many images. So it is compiled once, and an image's vector
-# does not depend on the size of its batch.
+# The graph always gets this many images. So it is recorded once, and an image's vector does not
+# depend on the size of its batch.
 _BATCH = 64
 
 
-def encoder_for(
-    model: "ImageModel", precision: str, device: str
-) -> "TorchEncoder | CompiledEncoder":
+def encoder_for(model: nn.Module, precision: str, device: str) -> "TorchEncoder | GraphEncoder":
     if precision == FAST and device == "cuda":
-        return CompiledEncoder(model)
+        return GraphEncoder(model)
     return TorchEncoder(model, device)
 
 
 class TorchEncoder:
-    def __init__(self, model: "ImageModel", device: str) -> None:
+    def __init__(self, model: nn.Module, device: str) -> None:
         self._device = torch.device(device)
         self._model = model.to(self._device)
 
-    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
         on_gpu = self._device.type == "cuda"
         # Autocast keeps norms and softmax in float32, where half precision would overflow.
         with torch.inference_mode(), torch.autocast("cuda", torch.float16, enabled=on_gpu):
-            vectors: torch.Tensor = self._model(torch.from_numpy(pixels).to(self._device))
+            vectors: torch.Tensor = self._model(torch.from_numpy(inputs).to(self._device))
         return vectors.cpu().numpy()
 
 
-class CompiledEncoder:
+class GraphEncoder:
     """Replays a recorded CUDA graph, while the next batch is copied through pinned memory."""
 
-    def __init__(self, model: "ImageModel") -> None:
-        self._model = torch.compile(model.cuda(), dynamic=False)
+    def __init__(self, model: nn.Module) -> None:
+        self._model = model.cuda()
         self._copying = torch.cuda.Stream()
         self._graph: torch.cuda.CUDAGraph | None = None
 
@@ -48,7 +42,7 @@ class CompiledEncoder:
         self._input = torch.zeros(_BATCH, *shape, dtype=torch.uint8, device="cuda")
         graph = torch.cuda.CUDAGraph()
         with torch.autocast("cuda", torch.float16, cache_enabled=False):
-            self._model(self._input)  # Compiles, which can't be done while recording.
+            self._model(self._input)  # Sets the libraries up, which a recording can't.
             torch.cuda.synchronize()
             with torch.cuda.graph(graph, capture_error_mode="thread_local"):
                 self._output = self._model(self._input)

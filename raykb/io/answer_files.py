@@ -28,6 +28,7 @@ SCHEMA = pa.schema(
         "neighbors": pa.list_(pa.struct(_NEIGHBOR | {"distance": _NUMBER, "weight": _NUMBER})),
         "scores": _TEXT,
         "error": _TEXT,
+        "name_scores": _TEXT,
     }
 )
 COLUMNS: list[str] = SCHEMA.names
@@ -66,6 +67,7 @@ def to_table(answers: Iterable[dict[str, Any]]) -> pa.Table:
             "meta": meta_text(answer["meta"]),
             "neighbors": [each | {"meta": meta_text(each["meta"])} for each in answer["neighbors"]],
             "scores": json.dumps(answer["scores"], ensure_ascii=False),
+            "name_scores": json.dumps(answer["name_scores"], ensure_ascii=False),
         }
 
     return pa.Table.from_pylist(list(map(flat, answers)), SCHEMA)

@@ -24,6 +24,7 @@ from raykb.pipelines.add_listing import ListingNotes, list_news, survey_bank
 from raykb.pipelines.add_only_steps import DecodeUnknown, PretendToEncode, RenameClasses, read_again
 from raykb.pipelines.add_plan import AddOptions, AddPlan
 from raykb.pipelines.add_storing import Storer
+from raykb.pipelines.class_names import name_classes
 from raykb.pipelines.dataset_source import DatasetSource
 from raykb.pipelines.listing import Round, shared_with
 from raykb.pipelines.steps import Encode, Read, weight_bytes
@@ -107,7 +108,12 @@ class Add:
             finish = functools.partial(
                 reconcile, plan.known.get, storer.finished_run(), find_unstored
             )
-            return executor.submit(finish, near=[plan.known]).get()
+            result = executor.submit(finish, near=[plan.known]).get()
+            if result.version and not self._options.dry_run:
+                latest = Snapshot.open(self._address)
+                named = name_classes(latest, result.labels, executor, self._progress)
+                result.version = result.version if named is latest else named.version
+            return result
 
     def _list(
         self, executor: Executor, bank: Snapshot | None

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from raykb import batches, limits
+from raykb.bank.class_texts import ClassTexts
 from raykb.bank.index import search_params
 from raykb.bank.snapshot import Snapshot
 from raykb.encoders import Fingerprint, text
@@ -67,11 +68,12 @@ class ClassifyOptions:
         return cls(vote_options, wording, shards=shards, group_by=group_by, exact=exact)
 
     def voter(self, bank: Snapshot, sharded: ShardedBank) -> Voter:
-        voter = Voter.of(sharded, self.vote_options)
+        voter = Voter.of(sharded, self.vote_options, ClassTexts.of(bank))
         if self.vote_options.vote != ZERO_SHOT:
             return voter
         encode = functools.partial(text.encode, bank.fingerprint)
-        return replace(voter, classes=self.wording.classes(voter.moments.counts, encode))
+        classes = self.wording.classes(voter.moments.counts, encode, voter.texts)
+        return replace(voter, classes=classes)
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from raykb import encoders
-from raykb.encoders import DEFAULT, NONE, Fingerprint
-from raykb.encoders.fingerprint import FAST, FLOAT, split_name
+from raykb.encoders import DEFAULT, NONE, Fingerprint, names
+from raykb.encoders.fingerprint import FAST, FLOAT
 from raykb.errors import RaykbError
 from raykb.io.images import Fit
 from raykb.sources import Archive, SourceOptions
@@ -36,9 +36,10 @@ def for_adding(
             "A bank with --encoder none takes only vectors, "
             f"so {'--fit' if fit else '--precision'} has no effect. Leave it out."
         )
-    if fit and fit != fingerprint.fit:
+    if any(fit not in (None, each.fit) for each in fingerprint.singles):
+        fits = " and ".join(dict.fromkeys(each.fit for each in fingerprint.singles))
         raise RaykbError(
-            f"The bank's images are made square by {fingerprint.fit}. "
+            f"The bank's images are made square by {fits}. "
             "Leave out --fit, or switch with: raykb reindex"
         )
     if precision and precision != fingerprint.precision:
@@ -54,9 +55,7 @@ def for_adding(
 
 
 def _is_called(stored: Fingerprint, name: str) -> bool:
-    if NONE in (name, stored.name):
-        return name == stored.name
-    return split_name(name) == split_name(stored.name)
+    return names.canonical(name) == names.canonical(stored.name)
 
 
 def _for_new_bank(
@@ -70,7 +69,7 @@ def _for_new_bank(
         return replace(described, precision=precision or described.precision)
     if files and not name:
         raise _unnamed(files[0], DEFAULT)
-    return encoders.describe(name or DEFAULT, fit, precision or FLOAT)
+    return encoders.describe(name or DEFAULT, fit, precision)
 
 
 def for_reindexing(
@@ -88,6 +87,7 @@ def for_reindexing(
         width=stored.width,
         crop_pct=stored.crop_pct,
         fill=stored.fill,
+        parts=stored.parts,
     )
 
 

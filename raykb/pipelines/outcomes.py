@@ -53,5 +53,6 @@ def _answer(row: dict[str, Any]) -> Answer | Failure:
     for each in (row, *row["neighbors"]):
         each["meta"] = parse_meta(each["meta"])
     row["neighbors"] = [Neighbor(**neighbor) for neighbor in row["neighbors"]]
-    row["scores"] = json.loads(row["scores"])
+    for name in ("scores", "name_scores"):
+        row[name] = json.loads(row[name])
     return Answer(**row)

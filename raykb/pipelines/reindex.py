@@ -13,7 +13,7 @@ from raykb import batches, limits
 from raykb.bank import switch
 from raykb.bank.commits import Command
 from raykb.bank.purge_mark import PurgeMark, retry_after_purge
-from raykb.bank.snapshot import Snapshot
+from raykb.bank.snapshot import Snapshot, count_labels
 from raykb.bank.writer import Change, Writer
 from raykb.encoders import Fingerprint
 from raykb.encoders.embedding import Decoder
@@ -25,6 +25,7 @@ from raykb.io import storage
 from raykb.io.images import Fit
 from raykb.pipelines import compatibility, originals
 from raykb.pipelines.chunks import Size, write_in_chunks
+from raykb.pipelines.class_names import name_classes
 from raykb.pipelines.steps import Decode, Encode, weight_bytes
 from raykb.progress import Progress
 from raykb.records import ROW, Location
@@ -76,6 +77,8 @@ def reindex(
                     with contextlib.suppress(LostWorkError):  # The next step finds what is left.
                         run.step(latest, executor, drop_missing)
                     latest = latest.latest()
+                labels = count_labels(latest.scan(["label"]))
+                latest = name_classes(latest, labels, executor, progress)
         return latest
 
     result.version = retry_after_purge(bank.address, attempt).version

@@ -29,6 +29,8 @@ class Answer:
     version: int
     neighbors: list[Neighbor] = field(repr=False)  # Nearest first.
     scores: dict[str, float] = field(repr=False)  # Of the five best labels, the best first.
+    # The part of each of those that came from the class's name or description, if any did.
+    name_scores: dict[str, float] = field(repr=False, default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"neighbors": [neighbor.to_dict() for neighbor in self.neighbors]}

@@ -13,7 +13,6 @@ from raykb.search.bursts import ALONE, Bursts
 from raykb.search.moments import Moments
 from raykb.search.neighbors import Neighbors
 from raykb.shards.sharded_bank import ShardedBank
-from raykb.vote.space import Space
 from raykb.vote.thinning import BurstNeighbors
 
 _FOLDS = 20
@@ -49,11 +48,11 @@ class Copies(NamedTuple):
 
 @dataclass(frozen=True)
 class Fold:
-    """Some samples, their remaining neighbors, and the space of the bank without them."""
+    """Some samples, their remaining neighbors, and the moments of the bank without them."""
 
     numbers: list[int]  # The places of these samples among those that were asked about.
     found: list[Neighbors]
-    space: Space
+    moments: Moments
     copies: list[Copies]
 
 
@@ -91,7 +90,7 @@ class HoldOut:
             if members:
                 found = [each.nearby.neighbors[~each.left_out][:k] for each in members]
                 copies = [each.copies for each in members]
-                folds.append(Fold(numbers, found, self._space_without(members), copies))
+                folds.append(Fold(numbers, found, self._moments_without(members), copies))
         return folds
 
     def _search(
@@ -147,7 +146,7 @@ class HoldOut:
     def _group(self, meta: str) -> str | None:
         return parse_meta(meta).get(self.group_by) if self.group_by else None
 
-    def _space_without(self, members: Sequence[_Searched]) -> Space:
+    def _moments_without(self, members: Sequence[_Searched]) -> Moments:
         gone = Neighbors.concatenate([e.nearby.neighbors[e.left_out] for e in members], axis=0)
         bursts = np.concatenate([each.nearby.bursts[each.left_out] for each in members])
         alone = gone[bursts == ALONE]
@@ -156,5 +155,5 @@ class HoldOut:
         vectors += list(self.sharded.vectors(rows))
         labels += alone.labels[first].tolist()
         if 0 < len(labels) < self.moments.counts.total():
-            return Space.of(self.moments - Moments.of(np.array(vectors), labels))
-        return Space.of(self.moments)
+            return self.moments - Moments.of(np.array(vectors), labels)
+        return self.moments

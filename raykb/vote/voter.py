@@ -6,11 +6,12 @@ import functools
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from raykb.bank.class_texts import ClassTexts
 from raykb.io import cache
 from raykb.records import Location, parse_meta
 from raykb.search.bursts import Bursts
@@ -22,6 +23,7 @@ from raykb.vote.answer import Answer, Neighbor
 from raykb.vote.calibration import LEAST_SAMPLES, Calibration
 from raykb.vote.finding_bursts import MOST_OUTLIERS, find_bursts
 from raykb.vote.holding_out import Copies, HoldOut, are_surely_copies
+from raykb.vote.names import Names
 from raykb.vote.options import RIDGE, VoteOptions
 from raykb.vote.space import Space
 from raykb.vote.thinning import BurstNeighbors
@@ -41,18 +43,35 @@ class Voter:
     moments: Moments  # With each burst as one sample.
     space: Space
     options: VoteOptions
+    texts: ClassTexts = field(default_factory=ClassTexts)
+    names: Names | None = None  # For a ridge vote, if they have a say.
     classes: Classes | None = None  # For a zero-shot vote.
     calibration: Calibration | None = None
 
     @classmethod
-    def of(cls, sharded: ShardedBank, options: VoteOptions) -> "Voter":
-        return cls._with_bursts(sharded, find_bursts(sharded), options)
+    def of(
+        cls, sharded: ShardedBank, options: VoteOptions, texts: ClassTexts | None = None
+    ) -> "Voter":
+        """Without `texts`, the classes' names have no say."""
+        voter, texts = (
+            cls._with_bursts(sharded, find_bursts(sharded), options),
+            texts or ClassTexts(),
+        )
+        return dataclasses.replace(voter, texts=texts, names=Names.of(texts, voter.moments))
+
+    @property
+    def choices(self) -> list[str]:
+        """The labels that it can answer."""
+        if self.classes:
+            return self.classes.labels
+        named = self.names.labels if self.names and self.options.vote == RIDGE else []
+        return list(dict.fromkeys([*self.moments.counts, *named]))
 
     def for_audit(self) -> "Voter":
         """The voter that judges the bank's own labels.
 
         It treats a burst that is nearly all of its class as separate samples, because only they
-        can vote for one another.
+        can vote for one another. Names have no say, as an audit is about what a bank itself shows.
         """
         options, sizes = dataclasses.replace(VoteOptions.of(), auditing=True), self.moments.counts
         bursts = Bursts(
@@ -70,7 +89,14 @@ class Voter:
     def verdicts(self, queries: np.ndarray, found: Neighbors | None = None) -> list[Verdict]:
         """Votes on queries [n, dimension]. Pass `found` if they were searched for k or more."""
         voting = [each.neighbors for each in self._nearby(queries, self.options.k, found)]
-        return decide(queries, voting, self.options, self.sharded, self.space, self.classes)
+        return self._decide(queries, voting, self.space, self.names)
+
+    def _decide(
+        self, queries: np.ndarray, found: Sequence[Neighbors], space: Space, names: Names | None
+    ) -> list[Verdict]:
+        return decide(
+            queries, found, self.options, self.sharded, space, classes=self.classes, names=names
+        )
 
     def _nearby(
         self, queries: np.ndarray, k: int, found: Neighbors | None = None
@@ -104,8 +130,8 @@ class Voter:
         )
         decided: dict[int, tuple[Verdict, Copies]] = {}
         for fold in hold_out.folds(ids, queries, self.options.k, metas):
-            own = queries[fold.numbers]
-            verdicts = decide(own, fold.found, self.options, self.sharded, fold.space, self.classes)
+            space, names = Space.of(fold.moments), Names.of(self.texts, fold.moments)
+            verdicts = self._decide(queries[fold.numbers], fold.found, space, names)
             decided.update(zip(fold.numbers, zip(verdicts, fold.copies, strict=True), strict=True))
         return decided
 
@@ -143,7 +169,10 @@ class Voter:
 
     def _digest(self) -> str:
         """A hash of all that a calibration depends on."""
-        texts = self.classes.vectors.round(3).tobytes() if self.classes else b""
+        worded = [each for each in (self.classes, self.names) if each]
+        texts = [
+            (each.labels, hashlib.sha256(each.vectors.round(3).data).digest()) for each in worded
+        ]
         parts = (
             self.moments.digest(),
             self.bursts.digest,
@@ -167,6 +196,7 @@ class Voter:
                 version=self.sharded.scope.version,
                 neighbors=self._evidence(verdict),
                 scores=verdict.scores,
+                name_scores=verdict.name_scores,
             )
             for query, verdict, (confidence, unknown) in zip(
                 queries, verdicts, confidences, strict=True
@@ -181,11 +211,17 @@ class Voter:
         # However odd an image is, a person who stored it has said what it shows.
         nearest = np.array([verdict.neighbors.distances[0] for verdict in verdicts])
         known[are_surely_copies(nearest, self.space.spread)] = 1.0
-        unknown = (known < 0.5).tolist()
+        unknown = known < 0.5
         if len(self.moments.counts) == 1:  # No sample has shown what a wrong answer looks like.
-            return [(None, each) for each in unknown]
-        # The label is right only if the image is of some class, so neither chance can be exceeded.
-        return list(zip(np.minimum(right, known).tolist(), unknown, strict=True))
+            return [(None, each) for each in unknown.tolist()]
+        # `right` holds for images like the bank's. Any other is right only if it is of some class.
+        right[unknown] = np.minimum(right, known)[unknown]
+        confidences = zip(right.tolist(), unknown.tolist(), strict=True)
+        # No sample has shown how a class fares that has only a description.
+        return [
+            each if verdict.label in self.moments.counts else (None, False)
+            for verdict, each in zip(verdicts, confidences, strict=True)
+        ]
 
     def weightiest(self, verdict: Verdict) -> np.ndarray:
         """The places of the heaviest neighbors, which an answer lists, nearest first."""

@@ -1,13 +1,14 @@
-"""CLIP's zero-shot baseline: each class is the vector of sentences that name it."""
+"""The zero-shot baseline: each class is the vector of sentences that name it."""
 
 import os
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from raykb import vectors
+from raykb.bank.class_texts import ClassTexts
 from raykb.errors import RaykbError
 from raykb.io import storage
 from raykb.records import clean_label
@@ -41,17 +42,22 @@ class Wording:
         return wording
 
     def classes(
-        self, labels: Collection[str], encode: Callable[[Sequence[str]], np.ndarray]
+        self,
+        labels: Collection[str],
+        encode: Callable[[Sequence[str]], np.ndarray],
+        stored: ClassTexts | None = None,
     ) -> Classes:
         """Each class's vector is the mean over all prompts, with its name filled in."""
-        names = self._names(labels)
+        stored = stored or ClassTexts()
+        described = {label: each.text for label, each in stored.descriptions.items()}
+        names = self._names({*labels, *stored.awaiting_images}, described)
         texts = [prompt.replace("{}", name) for name in names.values() for prompt in self.prompts]
         means = encode(texts).reshape(len(names), len(self.prompts), -1).mean(axis=1)
         return Classes(list(names), vectors.unit(means).astype(np.float32))
 
-    def _names(self, labels: Collection[str]) -> dict[str, str]:
+    def _names(self, labels: Collection[str], described: Mapping[str, str]) -> dict[str, str]:
         """What to call each label in a sentence."""
-        plain = {label: re.sub("[_/]", " ", label) for label in sorted(labels)}
+        plain = {n: described.get(n) or re.sub("[_/]", " ", n) for n in sorted(labels)}
         if not self.names:
             return plain
         # A space separates only after a code such as n01440764: "apple pie" is one name.

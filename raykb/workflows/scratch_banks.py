@@ -31,6 +31,7 @@ class ScratchBanks:
     engine: str = "auto"
     ray_address: str | None = None
     progress: Progress = silent
+    precision: str | None = None
 
     def encode(self, name: str, source: PathLike) -> Snapshot:
         """Brings the bank of this name up to date with the source, and opens it."""
@@ -44,7 +45,7 @@ class ScratchBanks:
             address, engine=self.engine, ray_address=self.ray_address, progress=self.progress
         )
         try:
-            bank.add(source, encoder=self.encoder, prune=True, yes=True)
+            bank.add(source, encoder=self.encoder, precision=self.precision, prune=True, yes=True)
         except RaykbError as error:
             # A message may suggest an add command, but the user never named this bank.
             error.args = (str(error).replace(f"raykb add {shlex.quote(address)}", "the source"),)

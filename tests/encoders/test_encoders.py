@@ -34,16 +34,30 @@ def clip():
     return model.visual, transform
 
 
+def siglip():
+    model, transform = open_clip.create_model_from_pretrained("ViT-B-16-SigLIP2", "webli")
+    return model.visual, transform
+
+
 def resnet():
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0)
     return model, timm.data.create_transform(**timm.data.resolve_model_data_config(model))
 
 
-@pytest.mark.parametrize(("name", "make"), [(None, clip), ("timm:resnet18.a1_in1k", resnet)])
-def test_stored_vectors_are_the_librarys_own(bank, tmp_path, real_photos, name, make):
+@pytest.mark.parametrize(
+    ("name", "precision", "make", "least"),
+    [
+        (None, None, siglip, 0.99),
+        ("clip-vit-b32", "float", clip, 0.999),
+        ("timm:resnet18.a1_in1k", None, resnet, 0.999),
+    ],
+)
+def test_stored_vectors_are_the_librarys_own(
+    bank, tmp_path, real_photos, name, precision, make, least
+):
     for number, data in enumerate(real_photos):
         put(tmp_path / f"photos/{number}.jpg", data)
-    bank.add(tmp_path / "photos", encoder=name)
+    bank.add(tmp_path / "photos", encoder=name, precision=precision)
     stored = dict(zip(*stored_vectors(bank), strict=True))
 
     model, transform = make()
@@ -51,7 +65,7 @@ def test_stored_vectors_are_the_librarys_own(bank, tmp_path, real_photos, name, 
         batch = torch.stack([transform(Image.open(io.BytesIO(data))) for data in real_photos])
         expected = torch.nn.functional.normalize(model.eval()(batch)).numpy()
     for data, vector in zip(real_photos, expected, strict=True):
-        assert stored[ids.of(data)] @ vector >= 0.999
+        assert stored[ids.of(data)] @ vector >= least
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
@@ -80,9 +94,10 @@ def test_an_unknown_encoder_is_named(name):
 
 
 def test_weights_that_cannot_be_downloaded_leave_a_message_and_no_bank(tmp_path, photos):
-    done = run("add", tmp_path / "bank", photos, HF_HOME=str(tmp_path / "empty"))
+    empty = str(tmp_path / "empty")
+    done = run("add", tmp_path / "bank", photos, HF_HOME=empty, XDG_CACHE_HOME=empty)
     assert done.returncode == 1
-    assert "Can't download or load the weights of clip-vit-b32" in done.stderr
+    assert "Can't download or load the weights of siglip2-b16" in done.stderr
     assert "Traceback" not in done.stderr
     assert not (tmp_path / "bank").exists()
 
@@ -95,6 +110,21 @@ def test_int8_is_near_float_and_the_same_in_any_batch(real_photos):
     assert 0.995 < (together * exact).sum(axis=1).min() < 0.99999
     assert (encode(pixels[2:3]) == together[2]).all()
     assert (encode(np.stack([255 * np.ones_like(pixels[0]), pixels[2]]))[1] == together[2]).all()
+
+
+def test_only_measured_encoders_are_fast_by_default(tiny):
+    names = encoders.DEFAULT, "siglip2-b16+clip-vit-b32", tiny, f"clip-vit-b32+{tiny}"
+    assert [encoders.describe(n).precision for n in names] == ["fast", "fast", "float", "float"]
+
+
+@pytest.mark.parametrize("threads", [1, 2, 8])
+def test_any_number_of_threads_gives_the_vectors_in_order(tiny, threads):
+    fingerprint = encoders.describe(tiny)
+    pixels = np.random.default_rng(0).integers(0, 256, (11, 32, 32, 3), np.uint8)
+    expected = TorchEncoder(models.load(tiny).image_model, "cpu")(pixels)
+    for count in (1, 3, 11):
+        found = encoders.load(fingerprint, threads)(pixels[:count])
+        assert found == pytest.approx(expected[:count], abs=1e-5)
 
 
 def test_precision_is_a_setting_of_the_bank(filled, photos, tiny, tmp_path):
@@ -110,7 +140,11 @@ def test_precision_is_a_setting_of_the_bank(filled, photos, tiny, tmp_path):
 
 
 def test_a_large_jpeg_decoded_small_keeps_its_vector():
-    fingerprint, file, turned = encoders.describe("clip-vit-b32"), io.BytesIO(), Image.Exif()
+    fingerprint, file, turned = (
+        encoders.describe("clip-vit-b32", precision="float"),
+        io.BytesIO(),
+        Image.Exif(),
+    )
     turned[0x0112] = 6
     photo = Image.fromarray(load_sample_images().images[0]).resize((4000, 3000))
     photo.save(file, "JPEG", exif=turned)

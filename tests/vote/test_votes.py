@@ -10,12 +10,12 @@ from raykb.search.moments import Moments
 from raykb.vectors import unit
 from raykb.vote import ridge
 from raykb.vote.space import Space
-from raykb.vote.verdicts import best_five
+from raykb.vote.verdicts import best_five, by_class
 from tests.makers import clusters, random_vectors, vector_bank, vector_file
 
 
 def test_a_tie_goes_to_the_class_with_the_nearest_member():
-    assert list(best_five(["c", "z", "a", "a", "z"], np.ones(5))) == ["z", "a", "c"]
+    assert list(best_five(by_class(["c", "z", "a", "a", "z"], np.ones(5)))) == ["z", "a", "c"]
 
 
 def test_ridge_weights_are_those_of_kernel_ridge_regression():

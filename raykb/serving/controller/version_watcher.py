@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from raykb.bank import versions
+from raykb.bank.class_texts import ClassTexts
 from raykb.bank.index import search_params
 from raykb.bank.snapshot import Snapshot
 from raykb.errors import RaykbError, StorageError, UnavailableError
@@ -202,5 +203,6 @@ async def _load_view(bank: Snapshot, fleet: Fleet) -> View:
     shards = await fleet.load(bank.version, params)
     labels = sum((shard.labels for shard in shards), Counter[str]())
     sharded = ShardedBank(fleet, Scope(bank.version), params)
-    voter = await asyncio.to_thread(Voter.of, sharded, VoteOptions.of()) if labels else None
+    texts = await asyncio.to_thread(ClassTexts.of, bank)
+    voter = await asyncio.to_thread(Voter.of, sharded, VoteOptions.of(), texts) if labels else None
     return View(bank, fleet, shards, labels, voter)

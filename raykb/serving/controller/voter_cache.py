@@ -93,12 +93,12 @@ class VoterCache:
             return voter
         text.check_reads_text(view.bank.fingerprint)
         labels = voter.moments.counts
-        key = view.bank.fingerprint, frozenset(labels)
+        key = view.bank.fingerprint, frozenset(labels), frozenset(voter.texts.descriptions.items())
         async with self._text_lock:
             classes = self._text_classes.get(key)
             if not classes:
                 encode = view.fleet.encode_texts
-                classes = await asyncio.to_thread(Wording().classes, labels, encode)
+                classes = await asyncio.to_thread(Wording().classes, labels, encode, voter.texts)
                 self._text_classes = {key: classes}
         return replace(voter, classes=classes)
 

@@ -17,7 +17,7 @@ from raykb.serving.http.answer_log import AnswerLog
 from raykb.serving.http.edit_queue import EditQueue
 from raykb.serving.http.gate import Gate, refusal
 from raykb.serving.http.query_batcher import QueryBatcher
-from raykb.serving.http.routes import history, queries, review, samples
+from raykb.serving.http.routes import classes, history, queries, review, samples
 from raykb.serving.load import Load
 from raykb.serving.metrics import Metrics
 from raykb.serving.settings import Tokens
@@ -51,6 +51,7 @@ def build_app(
     for routes in (
         queries.build(watcher, batcher, metrics, log),
         samples.build(watcher, edits, load),
+        classes.build(watcher, edits),
         review.build(watcher, edits),
         history.build(watcher, edits),
     ):

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from fastapi import HTTPException, Response
 
 from raykb.bank.compaction import compact
+from raykb.edits import naming
 from raykb.edits.editor import Editor, EditResult
 from raykb.errors import OutdatedError, RaykbError, UnavailableError
 from raykb.serving.controller.version_watcher import VersionWatcher
@@ -17,7 +18,7 @@ class EditQueue:
 
     def __init__(self, watcher: VersionWatcher) -> None:
         self._watcher = watcher
-        self._editor = Editor(watcher.settings.bank, compacts=False)
+        self._editor = Editor(watcher.settings.bank, tidies=False)
         self.index = self._editor.index
         self._lock = asyncio.Lock()
         self._edited = asyncio.Event()
@@ -44,7 +45,7 @@ class EditQueue:
         return edited
 
     async def _maintain_forever(self) -> None:
-        """Builds the index of rows at the start, and compacts after edits, so no edit waits."""
+        """Builds the index of rows at the start, and tidies up after edits, so no edit waits."""
         await asyncio.wait([self._watcher.started])
         with contextlib.suppress(RaykbError):
             await self._watcher.read(self.index.load)
@@ -52,3 +53,6 @@ class EditQueue:
             self._edited.clear()
             with contextlib.suppress(RaykbError):  # The next edit will meet the same trouble.
                 await asyncio.to_thread(lambda: compact(self._watcher.view.bank.latest()))
+                with self._watcher.lease() as view:
+                    encode = view.fleet.encode_texts
+                    await asyncio.to_thread(naming.name_classes, view.bank, view.labels, encode)

@@ -69,10 +69,12 @@ function verdict({ label, confidence, unknown, version }) {
 function scores(answer) {
   // JavaScript puts keys that look like numbers first, whatever order they came in.
   const best = Object.entries(answer.scores).sort(([, a], [, b]) => b - a);
+  const named = answer.name_scores;
+  const signed = (part) => (part < 0 ? "" : "+") + fixed(part);
   const line = ([label, score]) => [
     h("span", label),
     bar(score / best[0][1], label === answer.label ? "for" : "against"),
-    h("small", fixed(score)),
+    h("small", fixed(score), Object.hasOwn(named, label) ? ` (name ${signed(named[label])})` : ""),
   ];
   return h("div.scores", best.map(line));
 }
