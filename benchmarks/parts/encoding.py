@@ -31,12 +31,12 @@ def measure(bench):
         model = ImageModel(tower, (0.5,) * 3, (0.25,) * 3)
         actions = {p: partial(encoder_for(model, p, "cuda"), pixels) for p in ("float", "fast")}
         actions["plain"] = partial(plain, tower, planes)
-        first = {kind: seconds(action) for kind, action in actions.items()}
+        for action in actions.values():
+            action()  # The first call sets the GPU up.
         each = {kind: 1000 * seconds(action, 9) / BATCH for kind, action in actions.items()}
         for kind in ("float", "fast"):
             what = f"{name}, {kind}, an image"
             bench.compare(what, each[kind], "open_clip under autocast", each["plain"], "ms")
-        bench.figure(f"{name}: compiling for fast", f"{first['fast']:.0f} s")
 
     # ViT-L/14's vectors have 768 numbers. There are no real ones here, so these are random.
     drawn = torch.nn.functional.normalize(torch.randn(ROWS + 1000, 768, device="cuda"))

@@ -1,4 +1,4 @@
-"""`add` and `classify` on the same 5,000 image files, from start to exit, and int8's accuracy."""
+"""`add` and `classify` on the same small image files, from start to exit."""
 
 import sys
 import tempfile
@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
+import torch
 
-import raykb
 from benchmarks.bench import seconds
 from benchmarks.harness import RAYKB, run
 from raykb import encoders
@@ -20,35 +20,29 @@ from raykb.io import images
 from raykb.pipelines.classify import ClassifyOptions
 from raykb.vote.options import VoteOptions
 
-COUNT = 5000
+COUNT = 2500
 
 
-def added(folder, into, precision):
-    encoders.load(encoders.describe("clip-vit-b32", precision=precision))  # Converts it, once.
-    done = run(*RAYKB, "add", into, folder, "--precision", precision, "--json")
+def added(folder, into, encoder=encoders.DEFAULT):
+    encoders.prepare(encoder)  # Converts it, once.
+    done = run(*RAYKB, "add", into, folder, "--encoder", encoder, "--json")
     assert done.result["encoded"] and not done.result["rejected"]
     return done.seconds
 
 
-def plain_loop(folder, scratch):
-    return run(sys.executable, "-m", "benchmarks.plain_loop", folder, scratch / "plain.pt").seconds
-
-
-def accuracy(bench, scratch):
-    gpu_made = raykb.Bank(scratch / "reference", engine="local")
-    gpu_made.add(bench.real, encoder="clip-vit-b32", precision="fast")
-    met, own = [], []
-    for precision in ("float", "fast"):
-        bank = raykb.Bank(scratch / precision, engine="local")
-        bank.export(file := scratch / f"{precision}.parquet")
-        met.append(f"{gpu_made.eval(file).accuracy:.2%}")
-        own.append(f"{bank.eval().accuracy:.2%}")
-    bench.figure("Accuracy against 50,000 float vectors: float, int8 queries", ", ".join(met))
-    bench.figure("Leave-one-out accuracy of the 5,000: all float, all int8", ", ".join(own))
+def beside_plain_loops(bench, what, folder, scratch):
+    """Times a default `add`, and the plain loop in each precision that suits this machine."""
+    time = added(folder, scratch / "default")
+    has_bfloat16 = bench.device == "cuda" or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    for kind in ("float32", "bfloat16")[: 1 + has_bfloat16]:
+        loop = run(
+            sys.executable, "-m", "benchmarks.plain_loop", folder, scratch / "plain.pt", kind
+        )
+        bench.compare(what, time, f"a plain open_clip loop in {kind}", loop.seconds, "s")
 
 
 def stages(bench, folder, bank):
-    snapshot, files = Snapshot.open(bank.address), sorted(folder.glob("*/*"))[::40]
+    snapshot, files = Snapshot.open(bank.address), sorted(folder.glob("*/*"))[::20]
     sharded = replace(LocalExecutor().sharded(snapshot, None), params=search_params(snapshot))
     voter, fingerprint = (
         ClassifyOptions(VoteOptions.of()).voter(snapshot, sharded),
@@ -80,13 +74,10 @@ def measure(bench):
     stages(bench, folder, bank)
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        plain = plain_loop(folder, scratch)
-        times = {each: added(folder, scratch / each, each) for each in ("fast", "float")}
-        for precision, time in times.items():
-            what = f"add --precision {precision}, {COUNT:,} small images"
-            bench.compare(what, time, "a plain open_clip loop", plain, "s")
+        beside_plain_loops(bench, f"add, {COUNT:,} small images", folder, scratch)
+        # The large bank is of CLIP's vectors.
+        adding = added(folder, scratch / "clip", "clip-vit-b32")
         classify = run(*RAYKB, "classify", bank.address, folder, "--out", scratch / "out.parquet")
         assert pq.read_metadata(scratch / "out.parquet").num_rows == COUNT
         what = "classify them against 1.28 million"
-        bench.compare(what, classify.seconds, "encoding alone, by add", times["float"], "s")
-        accuracy(bench, scratch)
+        bench.compare(what, classify.seconds, "encoding alone, by add", adding, "s")

@@ -1,4 +1,4 @@
-"""`add` on 12-megapixel JPEGs, and how much decoding them small changes their vectors."""
+"""`add` on large and on few JPEGs, and how much decoding one small changes its vector."""
 
 import io
 import random
@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.parts.images import added, plain_loop
+from benchmarks.parts.images import beside_plain_loops
 from raykb import encoders
 from raykb.io import images
 
-COUNT, DIFFERENT = 600, 20
+COUNT, DIFFERENT = 300, 20
 
 
 def large_photos(folder):
@@ -33,7 +33,7 @@ def large_photos(folder):
 
 def measure(bench):
     photos = list(large_photos(bench.data / "clothing/train"))
-    fingerprint = encoders.describe("clip-vit-b32")
+    fingerprint = encoders.describe(encoders.DEFAULT, precision="float")
     encode = encoders.load(fingerprint)
     small, whole = (
         encode(np.stack([fingerprint.pixels(images.decode(data, draft)) for data in photos]))
@@ -46,10 +46,8 @@ def measure(bench):
         (folder := Path(name, "photos/class")).mkdir(parents=True)
         for number in range(COUNT):  # Bytes after its end make each file a new one.
             (folder / f"{number}.jpg").write_bytes(photos[number % DIFFERENT] + bytes(number))
-        plain, megabytes = plain_loop(folder.parent, Path(name)), np.mean([*map(len, photos)]) / 1e6
-        for precision in ("fast", "float"):
-            what = (
-                f"add --precision {precision}, {COUNT} JPEGs of 12 megapixels ({megabytes:.1f} MB)"
-            )
-            time = added(folder.parent, Path(name, precision), precision)
-            bench.compare(what, time, "a plain open_clip loop", plain, "s")
+        megabytes = np.mean([*map(len, photos)]) / 1e6
+        what = f"add, {COUNT} JPEGs of 12 megapixels ({megabytes:.1f} MB)"
+        beside_plain_loops(bench, what, folder.parent, Path(name))
+    with tempfile.TemporaryDirectory() as name:
+        beside_plain_loops(bench, "add, 200 web photos", bench.data / "clothing/train", Path(name))
