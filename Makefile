@@ -12,7 +12,7 @@ setup: .venv/ready
 	@# On all cores, unlike pip. Some packages ship files for other Pythons, which do not compile.
 	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
 	$(BIN)/python -c "from raykb import encoders; \
-		[encoders.prepare(e) for e in ('siglip2-b16', 'clip-vit-b32', 'timm:resnet18.a1_in1k')]"
+		[encoders.prepare(e) for e in (encoders.DEFAULT, 'clip-vit-b32', 'timm:resnet18.a1_in1k')]"
 	touch $@
 
 demo: setup

@@ -20,5 +20,5 @@ ENV RAY_USAGE_STATS_ENABLED=0 RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S=60 \
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
 # Downloads and converts the encoder now, so that a new node starts without the model hub.
-ARG ENCODER=siglip2-b16
+ARG ENCODER=siglip2-b16+dinov2-s
 RUN python -c "from raykb import encoders; encoders.prepare('${ENCODER}')"

@@ -106,7 +106,8 @@ class Bank:
         Args:
             *sources: Class folders, images, manifests, tar shards or Parquet files, or lists of
                 them; or one `ray.data.Dataset`.
-            encoder: The model of a new bank; "siglip2-b16" by default, or "none" for only vectors.
+            encoder: The model of a new bank; "siglip2-b16+dinov2-s" by default, or "none" for only
+                vectors.
             precision: Of a new bank's encoder: "float" or "fast". By default it is "fast" for the
                 encoders whose accuracy in it is measured.
             fit: How a new bank's images get the encoder's shape: "crop", "pad" or "squash". By

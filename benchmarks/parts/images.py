@@ -20,25 +20,25 @@ from raykb.io import images
 from raykb.pipelines.classify import ClassifyOptions
 from raykb.vote.options import VoteOptions
 
-COUNT = 2500
+COUNT = 2000  # The fewest for which a job starts Ray.
 
 
-def added(folder, into, encoder=encoders.DEFAULT):
+def added(folder, into, encoder):
     encoders.prepare(encoder)  # Converts it, once.
     done = run(*RAYKB, "add", into, folder, "--encoder", encoder, "--json")
     assert done.result["encoded"] and not done.result["rejected"]
     return done.seconds
 
 
-def beside_plain_loops(bench, what, folder, scratch):
-    """Times a default `add`, and the plain loop in each precision that suits this machine."""
-    time = added(folder, scratch / "default")
+def beside_plain_loops(bench, what, folder, encoder=encoders.DEFAULT):
+    """Times `add`, and the plain loop in each precision that suits this machine."""
     has_bfloat16 = bench.device == "cuda" or torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    for kind in ("float32", "bfloat16")[: 1 + has_bfloat16]:
-        loop = run(
-            sys.executable, "-m", "benchmarks.plain_loop", folder, scratch / "plain.pt", kind
-        )
-        bench.compare(what, time, f"a plain open_clip loop in {kind}", loop.seconds, "s")
+    with tempfile.TemporaryDirectory() as scratch:
+        time = added(folder, Path(scratch, "bank"), encoder)
+        plain = sys.executable, "-m", "benchmarks.plain_loop", folder, Path(scratch, "vectors.pt")
+        for kind in ("float32", "bfloat16")[: 1 + has_bfloat16]:
+            theirs = run(*plain, encoder, kind).seconds
+            bench.compare(what, time, f"a plain loop in {kind}", theirs, "s")
 
 
 def stages(bench, folder, bank):
@@ -72,9 +72,9 @@ def stages(bench, folder, bank):
 def measure(bench):
     folder, bank = bench.some_images("test", COUNT), bench.large_bank(indexed=True)
     stages(bench, folder, bank)
+    beside_plain_loops(bench, f"add, {COUNT:,} small images", folder)
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        beside_plain_loops(bench, f"add, {COUNT:,} small images", folder, scratch)
         # The large bank is of CLIP's vectors.
         adding = added(folder, scratch / "clip", "clip-vit-b32")
         classify = run(*RAYKB, "classify", bank.address, folder, "--out", scratch / "out.parquet")

@@ -12,7 +12,7 @@ from benchmarks.parts.images import beside_plain_loops
 from raykb import encoders
 from raykb.io import images
 
-COUNT, DIFFERENT = 300, 20
+COUNT, DIFFERENT = 200, 20
 
 
 def large_photos(folder):
@@ -48,6 +48,7 @@ def measure(bench):
             (folder / f"{number}.jpg").write_bytes(photos[number % DIFFERENT] + bytes(number))
         megabytes = np.mean([*map(len, photos)]) / 1e6
         what = f"add, {COUNT} JPEGs of 12 megapixels ({megabytes:.1f} MB)"
-        beside_plain_loops(bench, what, folder.parent, Path(name))
-    with tempfile.TemporaryDirectory() as name:
-        beside_plain_loops(bench, "add, 200 web photos", bench.data / "clothing/train", Path(name))
+        beside_plain_loops(bench, what, folder.parent)
+    for encoder in (encoders.DEFAULT, "siglip2-b16"):
+        what = f"add, 200 web photos, {encoder}"
+        beside_plain_loops(bench, what, bench.data / "clothing/train", encoder)

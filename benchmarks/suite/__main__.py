@@ -15,10 +15,11 @@ from statistics import fmean
 import numpy as np
 
 from benchmarks.suite import peers, sets
-from benchmarks.suite.trials import encoded_sets
+from benchmarks.suite.trials import as_on_avx2, encoded_sets
 from raykb.encoders import DEFAULT
 
 SIZES = (1, 4, 16)
+_SINGLES = ("siglip2-b16", "dinov2-s", "clip-vit-b32")
 
 
 def seeds(data):
@@ -89,11 +90,11 @@ def rows(root, work):
         "Labels are numbers": partial(of_raykb, default, numbers),
         "Names shuffled": partial(of_raykb, default, shuffled),
         "In float": partial(of_raykb, encodings(DEFAULT, "float"), own_names),
+        "With AVX2's weights": partial(of_raykb, cache(partial(as_on_avx2, root, work)), own_names),
         "clip-vit-b32, float, no names": partial(of_raykb, clip, numbers),
     }
-    for encoder in ("clip-vit-b32", "dinov2-s", f"{DEFAULT}+dinov2-s"):
+    for encoder in _SINGLES:
         found[encoder] = partial(of_raykb, encodings(encoder, "fast"), own_names)
-    for encoder in ("clip-vit-b32", "dinov2-s"):
         found[f"{encoder}, float"] = partial(of_raykb, encodings(encoder, "float"), own_names)
     for name, peer in peers.PEERS.items():
         found[name] = partial(of_peer, default, peer, for_each_set=False)

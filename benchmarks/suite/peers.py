@@ -5,11 +5,13 @@ each class's name, and the scores are [queries, classes].
 """
 
 import itertools
+import warnings
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 _TEMPERATURE = 100  # Of the zero-shot scores, as in both papers.
+warnings.filterwarnings("ignore", "The number of unique classes")  # At one image a class.
 
 
 def logistic_regression(stored, labels, texts, queries):

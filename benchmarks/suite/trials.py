@@ -4,6 +4,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from benchmarks.suite import sets
 from raykb import vectors
 from raykb.bank.class_texts import ClassTexts
 from raykb.bank.snapshot import Snapshot
+from raykb.encoders import DEFAULT, onnx_runtime
 from raykb.encoders.fingerprint import FINGERPRINT_KEY, Fingerprint
 from raykb.pipelines.classify import ClassifyOptions
 from raykb.workflows.scratch_banks import ScratchBanks, queries_of, sharded_bank_of
@@ -84,11 +86,17 @@ class Encoded:
         return self.test.accuracy([names.index(verdict.label) for verdict in verdicts])
 
 
-def banks_of(encoder, precision, work):
-    folder = work / "encodings" / f"{encoder}-{precision}"
+def banks_of(encoder, precision, work, variant=""):
+    folder = work / "encodings" / f"{encoder}-{precision}{variant}"
     return ScratchBanks(folder, encoder, engine="local", precision=precision)
 
 
-def encoded_sets(encoder, precision, root, work):
-    banks = banks_of(encoder, precision, work)
+def encoded_sets(encoder, precision, root, work, variant=""):
+    banks = banks_of(encoder, precision, work, variant)
     return {name: Encoded.of(sets.prepared(name, root, work), banks) for name in sets.SETS}
+
+
+def as_on_avx2(root, work):
+    """The default encodings with the narrower weights of a CPU without VNNI, on any CPU."""
+    with mock.patch.object(onnx_runtime, "weight_levels", return_value=64):
+        return encoded_sets(DEFAULT, "fast", root, work, variant="-avx2")

@@ -20,7 +20,7 @@ def add(
         Argument(metavar="SOURCE", help="Class folders, manifests, tar shards or Parquet."),
     ],
     encoder: Annotated[
-        str | None, Option(help="The model of a new bank.  [default: siglip2-b16]")
+        str | None, Option(help="The model of a new bank.  [default: siglip2-b16+dinov2-s]")
     ] = None,
     precision: options.Precision = None,
     fit: options.Fit = None,

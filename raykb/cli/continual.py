@@ -13,7 +13,7 @@ def continual(
     train: Annotated[str, Argument(help="A labelled source, whose classes come step by step.")],
     test: Annotated[str, Argument(help="Other images of those classes.")],
     steps: Annotated[int, Option(help="How many tasks to split the classes into.")],
-    encoder: Annotated[str | None, Option(help="[default: siglip2-b16]")] = None,
+    encoder: Annotated[str | None, Option(help="[default: siglip2-b16+dinov2-s]")] = None,
     k: options.K = None,
     vote: options.Vote = None,
     seed: Annotated[int, Option(help="Of the classes' order.")] = 0,

@@ -4,7 +4,7 @@ import re
 
 from raykb.errors import RaykbError
 
-DEFAULT = "siglip2-b16"
+DEFAULT = "siglip2-b16+dinov2-s"
 NONE = "none"
 SHORT_NAMES = {
     "siglip2-b16": "open_clip:ViT-B-16-SigLIP2/webli",

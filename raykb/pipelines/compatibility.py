@@ -68,7 +68,7 @@ def _for_new_bank(
     if files and (described := files[0].fingerprint) and (not name or _is_called(described, name)):
         return replace(described, precision=precision or described.precision)
     if files and not name:
-        raise _unnamed(files[0], DEFAULT)
+        raise _unnamed(files[0], "clip-vit-b32")
     return encoders.describe(name or DEFAULT, fit, precision)
 
 

@@ -25,7 +25,7 @@ from raykb.records import Record
 from raykb.results import Result
 from raykb.sources import SourceOptions, check_options, locate, sampling
 
-ENCODERS = ("siglip2-b16", "siglip2-b16+dinov2-s", "dinov2-s", "clip-vit-b32")
+ENCODERS = (names.DEFAULT, "siglip2-b16", "dinov2-s", "clip-vit-b32")
 LIMIT = 500
 _LEAST_LIMIT, _TIMED_IMAGES = 10, 32
 

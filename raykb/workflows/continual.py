@@ -56,7 +56,7 @@ def continual(
         train: A labelled source, whose classes are added step by step.
         test: A source with other images of those classes.
         steps: How many tasks the classes are split into.
-        encoder: The model that encodes the images; siglip2-b16 by default.
+        encoder: The model that encodes the images; siglip2-b16+dinov2-s by default.
         k: How many neighbors vote.
         vote: "ridge" (the default), "majority" or "zero-shot".
         seed: Decides the order of the classes.

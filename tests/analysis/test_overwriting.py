@@ -112,7 +112,7 @@ def test_an_output_of_another_kind_stays(writers, tmp_path, earlier, later):
 
 def test_answers_stay_once_a_person_has_added_a_column(writers, tmp_path):
     writers["answers.csv"](file := tmp_path / "answers.csv")
-    file.write_text(file.read_text().replace("error\n", "error,checked by\n"))
+    file.write_text(file.read_text().replace("\n", ",checked by\n", 1))
     assert_refused(writers["answers.csv"], file, "is no earlier")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import raykb
-from raykb import RaykbError, encoders
+from raykb import RaykbError
 from raykb.bank.class_texts import ClassTexts
 from raykb.bank.snapshot import Snapshot
 from raykb.encoders import text
@@ -54,7 +54,7 @@ def test_a_query_and_a_repeated_add_encode_no_text(named, original, asked):
 def test_article_numbers_cost_no_text_encoding(bank, tmp_path, asked):
     labels = [f"{kind}{n:06}" for n in range(500) for kind in ("", "SKU-", "item ")]
     file = vector_file(tmp_path / "v.parquet", random_vectors(1500, 768), labels)
-    bank.add(file, encoder=encoders.DEFAULT)
+    bank.add(file, encoder="siglip2-b16")
     assert asked == ["a photo of a item."]
 
 

@@ -39,6 +39,13 @@ def siglip():
     return model.visual, transform
 
 
+def dinov2():
+    name = "vit_small_patch14_dinov2.lvd142m"
+    model = timm.create_model(name, pretrained=True, num_classes=0, img_size=224)
+    config = timm.data.resolve_model_data_config(model) | {"input_size": (3, 224, 224)}
+    return model, timm.data.create_transform(**config)
+
+
 def resnet():
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0)
     return model, timm.data.create_transform(**timm.data.resolve_model_data_config(model))
@@ -47,7 +54,8 @@ def resnet():
 @pytest.mark.parametrize(
     ("name", "precision", "make", "least"),
     [
-        (None, None, siglip, 0.99),
+        ("siglip2-b16", None, siglip, 0.99),
+        ("dinov2-s", None, dinov2, 0.99),
         ("clip-vit-b32", "float", clip, 0.999),
         ("timm:resnet18.a1_in1k", None, resnet, 0.999),
     ],
@@ -113,7 +121,7 @@ def test_int8_is_near_float_and_the_same_in_any_batch(real_photos):
 
 
 def test_only_measured_encoders_are_fast_by_default(tiny):
-    names = encoders.DEFAULT, "siglip2-b16+clip-vit-b32", tiny, f"clip-vit-b32+{tiny}"
+    names = encoders.DEFAULT, "clip-vit-b32", tiny, f"clip-vit-b32+{tiny}"
     assert [encoders.describe(n).precision for n in names] == ["fast", "fast", "float", "float"]
 
 

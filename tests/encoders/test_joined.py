@@ -41,9 +41,9 @@ def test_a_bank_of_two_encoders_is_added_to_exported_and_reindexed(
 
 
 def test_a_text_meets_only_the_part_that_reads_text(tiny):
-    joined = encoders.describe(f"{tiny}+{encoders.DEFAULT}", precision="fast")
+    joined = encoders.describe(f"{tiny}+siglip2-b16", precision="fast")
     assert Fingerprint.from_json(joined.to_json()) == joined
-    [alone] = text.encode(encoders.describe(encoders.DEFAULT), ["a hat"])
+    [alone] = text.encode(encoders.describe("siglip2-b16"), ["a hat"])
     assert text.encode(joined, ["a hat"])[0] == pytest.approx([*[0] * 32, *alone], abs=1e-6)
 
 

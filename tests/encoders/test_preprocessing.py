@@ -146,5 +146,5 @@ def test_a_model_that_cannot_work_gets_a_message(bank, photos, tmp_path, name, r
 
 def test_a_tokenizer_that_cannot_load_gets_a_message(bank, photos, tmp_path):
     bank.add(photos, encoder=clip_model(tmp_path / "model", text={"hf_tokenizer_name": "absent"}))
-    with pytest.raises(RaykbError, match="can't load the tokenizer"):
+    with pytest.raises(RaykbError, match="Can't load the tokenizer"):
         bank.classify(photos / "red/0000.png", vote="zero-shot")

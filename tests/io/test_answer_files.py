@@ -37,7 +37,7 @@ def test_a_label_is_no_formula_in_a_spreadsheet(bank, photos, tiny, tmp_path):
 def test_a_failed_job_leaves_an_earlier_file_alone(filled, tmp_path):
     filled.classify(picture(), out=(out := tmp_path / "out.jsonl"))
     earlier = out.read_text()
-    with pytest.raises(RaykbError, match="needs a CLIP encoder"):
+    with pytest.raises(RaykbError, match="needs an encoder that reads text"):
         filled.classify(picture("blue"), out=out, vote="zero-shot")
     assert out.read_text() == earlier
 

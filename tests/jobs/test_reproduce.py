@@ -60,7 +60,7 @@ def test_the_tables_on_imagenets_layout(reproduce, imagenet, tmp_path, tiny, mon
     line = "--data imagenet=imagenet --table 2 --table 3 --table 5"
     line += " --real-labels real.json --real-train clean.txt"
     rows = {row["measure"]: row for row in reproduce(line)}
-    assert rows["zero-shot"]["note"] == "needs a CLIP encoder"
+    assert rows["zero-shot"]["note"] == "needs an encoder that reads text"
     assert rows["k = 10"]["measured"] == 50
     assert rows["before cleaning"]["measured"] == pytest.approx(200 / 3)
     assert rows["after cleaning"]["measured"] > rows["before cleaning"]["measured"]
