@@ -147,7 +147,7 @@ def cost_of_waiting():
 
 
 def jobs(encoder, scale):
-    vectors, images = round(1_000_000 * scale), round(200_000 * scale)
+    vectors, images = round(1_000_000 * scale), round(400_000 * scale)
     return {
         "vectors": lambda scratch: adding(write_vectors, "none", vectors, scratch),
         "parquet": lambda scratch: adding(write_parquet_images, encoder, images, scratch),

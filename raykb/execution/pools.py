@@ -18,7 +18,7 @@ RETRIES = 10
 
 # Every task costs the driver some milliseconds, so tasks should be large. But a task should also
 # take only seconds, and an encoder's time goes with the pixels that it is given.
-_CPU_BLOCK_BYTES, _GPU_BLOCK_BYTES, _NO_MODEL_BLOCK_BYTES = 2**24, 2**28, 2**25
+_CPU_BLOCK_BYTES, _GPU_BLOCK_BYTES, _NO_MODEL_BLOCK_BYTES = 2**25, 2**28, 2**25
 _LEAST_TASK_WEIGHT = 32
 _TASKS_A_WORKER = 16  # At least, so that workers finish at about the same time.
 

@@ -15,7 +15,7 @@ _LEAST_FADING = 0.1  # The weight falls by this power of the usual class size, o
 _COMPARED_CLASSES = 1000
 _WEIGHT_WITHOUT_IMAGES = 16.0
 # For each measure of how well the names fit: where their weight starts, and where it is full.
-_ALIGNMENT, _SEPARATION = (0.05, 0.11), (0.3, 0.65)
+_ALIGNMENT, _SEPARATION = (0.08, 0.16), (0.3, 0.65)
 _MOST_SEPARATION = 3.0  # In standard deviations. Even perfect names of few classes reach less.
 
 
