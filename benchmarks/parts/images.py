@@ -58,6 +58,7 @@ def stages(bench, folder, bank):
     pixels, times = decode(), {"Read and decode": seconds(decode) / len(files)}
     for precision in ("float", "fast"):
         encode = partial(encoders.load(replace(fingerprint, precision=precision)), pixels)
+        encode()  # Loads the model.
         times[f"Encode, {precision}"] = seconds(encode) / len(files)
     for name, action in (
         ("Search, exact", partial(replace(sharded, params=None).search, queries, voter.options.k)),

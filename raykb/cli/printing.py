@@ -25,7 +25,7 @@ _CONTROL = r"[\x00-\x1f\x7f-\x9f]"
 _LOG_SECONDS = 15
 UNCALIBRATED = (
     "No confidence is given: that takes two classes, and 50 samples in classes with two or more "
-    "different images."
+    "different images. A class without an image never has one."
 )
 
 

@@ -33,7 +33,8 @@ if TYPE_CHECKING:
     from torch import nn
 
 # A core that works alone on a few images keeps them in its own cache, and waits for no other.
-_INPUTS_A_CORE = 2
+# Float weights are four times the bytes, so it takes more images to pay for reading them.
+_INPUTS_A_CORE = {FAST: 2, FLOAT: 8}
 
 
 def session(model: Path | bytes, threads: int) -> onnxruntime.InferenceSession:
@@ -48,15 +49,15 @@ def session(model: Path | bytes, threads: int) -> onnxruntime.InferenceSession:
 class OnnxEncoder:
     """Gives each core inputs of its own. Only too few for that are shared between the cores."""
 
-    def __init__(self, model: Path, input_name: str, threads: int | None) -> None:
-        self._input_name = input_name
+    def __init__(self, model: Path, input_name: str, precision: str, threads: int | None) -> None:
+        self._input_name, self._inputs_a_core = input_name, _INPUTS_A_CORE[precision]
         self._threads = threads or pa.cpu_count()  # The cores that this process may use.
         self._session = functools.cache(functools.partial(session, model))
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         if 2 * len(inputs) <= self._threads:
             return _run(self._session(self._threads), self._input_name, inputs)
-        size = min(_INPUTS_A_CORE, math.ceil(len(inputs) / self._threads))
+        size = min(self._inputs_a_core, math.ceil(len(inputs) / self._threads))
         batches = (inputs[start : start + size] for start in range(0, len(inputs), size))
         run = functools.partial(_run, self._session(1), self._input_name)
         with ThreadPoolExecutor(self._threads) as pool:
@@ -68,11 +69,13 @@ def _run(model: onnxruntime.InferenceSession, input_name: str, inputs: np.ndarra
 
 
 def for_images(fingerprint: Fingerprint, threads: int | None) -> OnnxEncoder:
-    return OnnxEncoder(_converted(fingerprint, "image", _convert_image), "pixels", threads)
+    model = _converted(fingerprint, "image", _convert_image)
+    return OnnxEncoder(model, "pixels", fingerprint.precision, threads)
 
 
 def for_texts(fingerprint: Fingerprint) -> OnnxEncoder:
-    return OnnxEncoder(_converted(fingerprint, "text", _convert_text), "tokens", threads=None)
+    model = _converted(fingerprint, "text", _convert_text)
+    return OnnxEncoder(model, "tokens", fingerprint.precision, threads=None)
 
 
 def _converted(

@@ -46,7 +46,11 @@ def test_requests_batched_together_each_get_their_own_answer(client, served):
         ("search", {"content": "{"}, "Invalid JSON"),
         ("classify?k=ten", {"files": parts(picture())}, "query.k"),
         ("classify?vote=loudest", {"files": parts(picture())}, "no vote"),
-        ("classify?vote=zero-shot", {"files": parts(picture())}, "needs an encoder that reads text"),
+        (
+            "classify?vote=zero-shot",
+            {"files": parts(picture())},
+            "needs an encoder that reads text",
+        ),
         ("classify", {"files": parts(b"junk")}, "not an image"),
         ("classify", {"files": parts(*[b"x"] * 257)}, "256"),
         ("classify", {"files": {"image": (None, "/etc/hostname")}}, "file part"),
