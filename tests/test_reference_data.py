@@ -44,7 +44,7 @@ def test_one_photo_a_class_and_the_names_are_enough(bank, data, tmp_path):
     bank.add(tmp_path / "few")
     report = tmp_path / "report.html"
     assert bank.eval(data / "clothing/test", report=report).accuracy >= 0.9
-    assert "from the name" in report.read_text()
+    assert " by name<" in report.read_text()
 
 
 def test_noise_and_blank_images_are_unknown_to_the_clothing_bank(clothing):

@@ -72,12 +72,12 @@ def path_in(columns: pa.Schema) -> str | None:
 @functools.lru_cache(8)  # A file never changes, and most versions share theirs with the one before.
 def read(address: str) -> BankSettings:
     values = json.loads(storage.read(address))
-    described = values.get("descriptions", {})
+    described = values["descriptions"]
     return BankSettings(
         renames=values["renames"],
         index=values["index"] and IndexSetting(**values["index"]),
         descriptions={label: Description(**each) for label, each in described.items()},
-        text_files=tuple(values.get("text_files", ())),
+        text_files=tuple(values["text_files"]),
     )
 
 

@@ -50,6 +50,7 @@ def compare(
     printing.table(
         ["Encoder", "Precision", "Balanced accuracy", "Images a second"], rows, numbers=2
     )
+    printing.rejections(result.rejected)
     print(
         f"\nOn {result.images:,} images in {result.classes:,} classes, each left out in turn. "
         "A gap of under twice the ± may be chance."

@@ -1,5 +1,7 @@
 """`raykb describe`: its options and its output."""
 
+import difflib
+import shlex
 from typing import Annotated
 
 from typer import Argument
@@ -21,7 +23,13 @@ def describe(
         return printing.as_json(edited.to_dict())
     if not edited.changed:
         return print(f"Nothing to change in version {edited.version}.")
-    done = "described" if text.strip() else "no longer described"
-    print(f"Version {edited.version}: {printing.printable(label)} is {done}.")
-    if text.strip() and label.strip() not in opened.info()["labels"]:
-        print("It has no image yet, so only these words can make it the answer.")
+    labels, label = opened.info()["labels"], label.strip()
+    if label in labels:
+        done = "is described" if text.strip() else "is no longer described"
+    else:
+        done = "is a class with no image yet, only these words" if text.strip() else "is gone"
+    print(f"Version {edited.version}: {printing.printable(label)} {done}.")
+    if text.strip() and label not in labels:
+        for close in difflib.get_close_matches(label, labels, n=1, cutoff=0.75):
+            print(f"Did you mean the class {close!r}?")
+    printing.note(f"To undo: raykb restore {shlex.quote(bank)} {edited.previous}")

@@ -42,6 +42,8 @@ class Editor:
 
     def relabel(self, selection: Selection, to: str, dry_run: bool = False) -> EditResult:
         to = checked_label(to)
+        if self._is_only_described(selection):
+            return self._move_description(str(selection.label), to, dry_run)
         if selection.is_class:
             return self._rename(selection, to, dry_run)
 
@@ -77,6 +79,9 @@ class Editor:
         return self._edit_selected(select_with_away, decide, dry_run)
 
     def remove(self, selection: Selection, dry_run: bool = False) -> EditResult:
+        if self._is_only_described(selection):
+            return self._move_description(str(selection.label), None, dry_run)
+
         def decide(ids: Collection[str], stored: Stored) -> Change:
             gone = {id_ for id_, each in stored.items() if each.decision == schema.REMOVED}
             samples = _present(set(ids) - gone, stored)
@@ -110,13 +115,34 @@ class Editor:
     ) -> EditResult:
         label, words = checked_label(label), naming.checked_description(words)
 
+        return self._change_settings(
+            lambda bank: naming.described(bank, label, words, encode), f"describe {label}"
+        )
+
+    def _is_only_described(self, selection: Selection) -> bool:
+        """Whether it names a class that `describe` made, and that has no sample."""
+        if not selection.is_class:
+            return False
+        bank, label = Snapshot.open(self._address), str(selection.label)
+        description = bank.settings.descriptions.get(label)
+        if not (description and description.awaits_images):
+            return False
+        return bool(similar_labels.not_among([label], similar_labels.labels_of(bank)))
+
+    def _move_description(self, label: str, to: str | None, dry_run: bool) -> EditResult:
+        command = f"rename {label} to {to}" if to else f"remove {label}"
+        return self._change_settings(lambda bank: naming.moved(bank, label, to), command, dry_run)
+
+    def _change_settings(
+        self, new_settings: Callable[[Snapshot], BankSettings], command: str, dry_run: bool = False
+    ) -> EditResult:
         def decide(_: Stored) -> tuple[Change, bool]:
             assert writer.snapshot
-            settings = naming.described(writer.snapshot, label, words, encode)
+            settings = new_settings(writer.snapshot)
             return Change(settings=settings), settings != writer.settings
 
         fingerprint = Snapshot.open(self._address).fingerprint
-        writer = Writer(self._address, fingerprint, Command(f"describe {label}"), compacts=False)
+        writer = Writer(self._address, fingerprint, Command(command), dry_run=dry_run)
         changed = writer.change((), decide)
         assert writer.snapshot
         return EditResult(writer.snapshot.version, int(changed), writer.decided_on)

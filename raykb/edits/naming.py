@@ -89,6 +89,16 @@ def described(bank: Snapshot, label: str, words: str, encode: EncodeTexts | None
     return _settings_with(bank, descriptions, _encoded(bank, missing, encode))
 
 
+def moved(bank: Snapshot, label: str, to: str | None) -> BankSettings:
+    """The settings in which a class without samples has another label, or is gone."""
+    descriptions = dict(bank.settings.descriptions)
+    description = descriptions.pop(label, None)
+    if description and to:
+        awaits_images = to not in count_labels(bank.scan(["label"]))
+        descriptions.setdefault(to, replace(description, awaits_images=awaits_images))
+    return replace(bank.settings, descriptions=descriptions)
+
+
 def _missing(bank: Snapshot, labels: Iterable[str]) -> set[str]:
     texts = ClassTexts.of(bank)
     return class_texts.phrases_of(labels, texts.descriptions) - set(texts.vectors)

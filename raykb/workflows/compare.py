@@ -16,8 +16,9 @@ from raykb import encoders
 from raykb.analysis.evaluation import EvalResult
 from raykb.api import Bank
 from raykb.encoders import names
-from raykb.errors import RaykbError
+from raykb.errors import RaykbError, UnusableError
 from raykb.io import storage
+from raykb.io.images import decode
 from raykb.io.storage import PathLike
 from raykb.pipelines.queries import as_list
 from raykb.progress import Progress, silent
@@ -27,7 +28,7 @@ from raykb.sources import SourceOptions, check_options, locate, sampling
 
 ENCODERS = (names.DEFAULT, "siglip2-b16", "dinov2-s", "clip-vit-b32")
 LIMIT = 500
-_LEAST_LIMIT, _TIMED_IMAGES = 10, 32
+_LEAST_LIMIT, _TIMED_IMAGES, _CHECKED_SIDE = 10, 32, 64
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class CompareResult(Result):
     images: int
     classes: int
     encoders: list[EncoderResult]  # The most accurate first.
+    rejected: list[dict[str, str]]  # The drawn files that are no usable image, with the reason.
 
 
 def compare(
@@ -84,7 +86,9 @@ def compare(
     entries = locate(path for each in sources for path in as_list(each))
     check_options(entries, options)
     progress("Listing")
-    records = _with_kin(sampling.some_images(entries, options, limit))
+    drawn = sampling.some_images(entries, options, limit)
+    rejected = [{"uri": e.location.uri, "reason": e.error} for e in map(_checked, drawn) if e.error]
+    records = _with_kin([each for each in drawn if not each.error])
     with tempfile.TemporaryDirectory() as scratch:
         sample = _write(records, Path(scratch, "sample.parquet"))
         results = [
@@ -92,7 +96,17 @@ def compare(
             for number, name in enumerate(tried)
         ]
     results.sort(key=lambda each: -each.balanced_accuracy)
-    return CompareResult(len(records), len({each.location.label for each in records}), results)
+    classes = {each.location.label for each in records}
+    return CompareResult(len(records), len(classes), results, rejected)
+
+
+def _checked(record: Record) -> Record:
+    """Gives the record an error if its bytes are no usable image."""
+    try:
+        decode(record.data or b"", draft=_CHECKED_SIDE)
+    except UnusableError as error:
+        record.error = record.error or str(error)
+    return record
 
 
 def _with_kin(records: Sequence[Record]) -> list[Record]:

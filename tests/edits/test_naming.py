@@ -78,6 +78,15 @@ def test_a_description_makes_a_class_until_it_is_dropped(named):
     assert named.classify(query)[0].label != "17"
 
 
+def test_a_class_without_images_is_renamed_and_removed_like_any_other(named):
+    named.describe("sun", "yellow square")
+    assert named.remove(label="sun", dry_run=True).changed == 1
+    named.relabel(label="sun", to="star")
+    assert named.classify(picture(YELLOW, 50))[0].label == "star"
+    named.remove(label="star")
+    assert named.info()["descriptions"] == {}
+
+
 def test_a_description_follows_a_rename_and_goes_with_the_last_image(named, original):
     named.describe("sun", "yellow square")
     named.relabel(original / "photos/red/0000.png", to="sun")
@@ -133,10 +142,11 @@ def test_a_damaged_file_of_names_is_named(named):
 
 
 def test_describe_on_the_command_line(named):
-    done = run("describe", named.address, "hat", "a =woolen <b>hat")
+    done = run("describe", named.address, "greem", "a =woolen <b>hat")
     assert "no image yet" in done.stdout
+    assert "Did you mean the class 'green'?" in done.stdout
     assert "a =woolen <b>hat" in run("info", named.address).stdout
-    assert json.loads(run("describe", named.address, "hat", "", "--json").stdout)["changed"] == 1
+    assert json.loads(run("describe", named.address, "greem", "", "--json").stdout)["changed"] == 1
 
 
 def test_a_description_that_would_do_nothing_is_refused(named, photos, tiny, tmp_path):

@@ -10,6 +10,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 import raykb
+from benchmarks.plain_loop import dinov2, siglip
 from raykb import RaykbError, encoders, ids
 from raykb.encoders import models
 from raykb.encoders.torch_runtime import TorchEncoder
@@ -32,18 +33,6 @@ def real_photos():
 def clip():
     model, transform = open_clip.create_model_from_pretrained("ViT-B-32-quickgelu", "openai")
     return model.visual, transform
-
-
-def siglip():
-    model, transform = open_clip.create_model_from_pretrained("ViT-B-16-SigLIP2", "webli")
-    return model.visual, transform
-
-
-def dinov2():
-    name = "vit_small_patch14_dinov2.lvd142m"
-    model = timm.create_model(name, pretrained=True, num_classes=0, img_size=224)
-    config = timm.data.resolve_model_data_config(model) | {"input_size": (3, 224, 224)}
-    return model, timm.data.create_transform(**config)
 
 
 def resnet():

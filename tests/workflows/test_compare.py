@@ -1,11 +1,12 @@
 from collections import Counter
 
+import numpy as np
 import pytest
 
 import raykb
 from raykb import RaykbError, sources
 from raykb.sources.sampling import some_images
-from tests.makers import marked_folders, picture, put, random_vectors, tar_file, vector_file
+from tests.makers import picture, put, random_vectors, tar_file, vector_file
 from tests.processes import result_of, run
 
 
@@ -13,15 +14,29 @@ def sample(source, limit):
     return some_images(sources.locate([source]), sources.SourceOptions(), limit)
 
 
-def test_each_encoder_gets_the_accuracy_that_eval_gives_it(bank, tmp_path, tiny, other_tiny):
-    marked_folders(tmp_path / "mixed", each=10)
-    bank.add(tmp_path / "mixed", encoder=tiny)
-    found = result_of("compare", tmp_path / "mixed", "--encoder", tiny, "--encoder", other_tiny)
-    by_name = {each["encoder"]: each for each in found["encoders"]}
-    assert (found["images"], found["classes"], set(by_name)) == (30, 3, {tiny, other_tiny})
-    assert by_name[tiny]["balanced_accuracy"] == pytest.approx(bank.eval().balanced_accuracy)
-    assert 0.02 < by_name[tiny]["standard_error"] < 0.15
-    assert " ± " in run("compare", tmp_path / "mixed", "--encoder", tiny).stdout
+def tinted(folder, label_of):
+    """Sixty pictures, each of its own shade of red, green or blue."""
+    generator = np.random.default_rng(0)
+    for number in range(60):
+        shade = generator.integers(30, 130, 3) + 95 * np.eye(3, dtype=int)[number % 3]
+        put(folder / f"{label_of(number)}/{number}.png", picture(tuple(shade), number))
+    return folder
+
+
+def test_accuracy_is_high_only_where_the_labels_follow_the_pictures(tmp_path, tiny, other_tiny):
+    by_color = tinted(tmp_path / "by-color", lambda number: number % 3)
+    junk = put(by_color / "0/junk.png", b"no picture")
+    found = result_of("compare", by_color, "--encoder", tiny, "--encoder", other_tiny)
+    assert (found["images"], found["classes"]) == (60, 3)
+    assert [each["uri"] for each in found["rejected"]] == [str(junk)]
+    assert {each["encoder"] for each in found["encoders"]} == {tiny, other_tiny}
+    assert all(each["balanced_accuracy"] > 0.8 for each in found["encoders"])
+
+    by_chance = tinted(tmp_path / "by-chance", lambda number: number // 20)
+    [guessing] = raykb.compare(by_chance, encoders=[tiny]).encoders
+    assert guessing.balanced_accuracy < 0.55
+    assert guessing.standard_error == pytest.approx((2 / 9 / 60) ** 0.5, abs=0.015)
+    assert " ± " in run("compare", by_color, "--encoder", tiny).stdout
 
 
 @pytest.mark.parametrize("as_tar", [False, True])
