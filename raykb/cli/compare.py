@@ -43,12 +43,13 @@ def compare(
             each.encoder,
             each.precision,
             f"{each.balanced_accuracy:.1%} ± {100 * each.standard_error:.1f}",
+            f"{each.scored:,}",
             f"{each.images_a_second:,.0f}",
         )
         for each in result.encoders
     )
     printing.table(
-        ["Encoder", "Precision", "Balanced accuracy", "Images a second"], rows, numbers=2
+        ["Encoder", "Precision", "Balanced accuracy", "Scored", "Images a second"], rows, numbers=3
     )
     printing.rejections(result.rejected)
     print(

@@ -38,6 +38,7 @@ class EncoderResult(Result):
     balanced_accuracy: float
     standard_error: float
     images_a_second: float
+    scored: int  # Fewer than the images, if it sees some of them as near-copies.
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,9 @@ def _try(encoder: str, sample: Path, address: Path, progress: Progress) -> Encod
     bank.add(sample, encoder=encoder)
     scores = bank.eval()
     error = _standard_error(scores)
-    return EncoderResult(encoder, fingerprint.precision, scores.balanced_accuracy, error, speed)
+    return EncoderResult(
+        encoder, fingerprint.precision, scores.balanced_accuracy, error, speed, scores.count
+    )
 
 
 def _images_a_second(fingerprint: encoders.Fingerprint) -> float:

@@ -23,20 +23,23 @@ def tinted(folder, label_of):
     return folder
 
 
-def test_accuracy_is_high_only_where_the_labels_follow_the_pictures(tmp_path, tiny, other_tiny):
+def test_accuracy_is_high_only_where_the_labels_follow_the_pictures(tmp_path, tiny):
+    resnet = "timm:resnet18.a1_in1k"
     by_color = tinted(tmp_path / "by-color", lambda number: number % 3)
     junk = put(by_color / "0/junk.png", b"no picture")
-    found = result_of("compare", by_color, "--encoder", tiny, "--encoder", other_tiny)
+    found = result_of("compare", by_color, "--encoder", tiny, "--encoder", resnet)
     assert (found["images"], found["classes"]) == (60, 3)
     assert [each["uri"] for each in found["rejected"]] == [str(junk)]
-    assert {each["encoder"] for each in found["encoders"]} == {tiny, other_tiny}
-    assert all(each["balanced_accuracy"] > 0.8 for each in found["encoders"])
+    trained, random = found["encoders"]
+    assert (trained["encoder"], random["encoder"]) == (resnet, tiny)
+    assert trained["balanced_accuracy"] > 0.8
+    assert trained["scored"] > random["scored"]  # To a random model, shades are near-copies.
 
     by_chance = tinted(tmp_path / "by-chance", lambda number: number // 20)
-    [guessing] = raykb.compare(by_chance, encoders=[tiny]).encoders
+    [guessing] = raykb.compare(by_chance, encoders=[resnet]).encoders
     assert guessing.balanced_accuracy < 0.55
     assert guessing.standard_error == pytest.approx((2 / 9 / 60) ** 0.5, abs=0.015)
-    assert " ± " in run("compare", by_color, "--encoder", tiny).stdout
+    assert " ± " in run("compare", by_color, "--encoder", resnet).stdout
 
 
 @pytest.mark.parametrize("as_tar", [False, True])
