@@ -115,7 +115,7 @@ class Reproduction:
         try:
             text.check_reads_text(self._train.fingerprint)
         except RaykbError:
-            raise _NotRunError("needs a CLIP encoder") from None
+            raise _NotRunError("needs an encoder that reads text") from None
         if self._data.startswith("imagenet") and not self._splits.class_names:
             raise _NotRunError("needs LOC_synset_mapping.txt")
         wording = Wording.read(self._splits.class_names, self._run.prompts)
