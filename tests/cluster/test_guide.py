@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import fs
 
+from raykb import encoders
 from tests.cluster.traffic import traffic
 from tests.processes import client_for, wait_until
 
@@ -106,7 +107,7 @@ def test_a_reindex_under_load_fails_no_request_and_mixes_no_encoders(submitted, 
     files = {"image": stored.read_bytes()}
     with client_for(8000, settings["RAYKB_TOKEN"]) as client:
         wait_until(lambda: is_ready(client), pause=1)
-        assert client.get("/v1/bank").json()["encoder"] == "clip-vit-b32"
+        assert client.get("/v1/bank").json()["encoder"] == encoders.DEFAULT
         with traffic(
             lambda: client.post("/v1/classify?k=1", files=files), 2, pause=0.5
         ) as responses:
