@@ -225,15 +225,16 @@ class Snapshot:
         return self.summary(count_labels(self.scan(["label"]))) | {"index": index}
 
     def summary(self, labels: Counter[str]) -> dict[str, Any]:
-        described = self.settings.descriptions.items()
         descriptions = {
-            name: each for name, each in described if each.awaits_images or labels[name]
+            label: each.text
+            for label, each in sorted(self.settings.descriptions.items())
+            if each.awaits_images or labels[label]
         }
         return {
             "version": self.version,
             "samples": labels.total(),
             "labels": dict(sorted(labels.items())),
-            "descriptions": {label: each.text for label, each in sorted(descriptions.items())},
+            "descriptions": descriptions,
             "encoder": self.fingerprint.name,
             "fingerprint": dataclasses.asdict(self.fingerprint),
         }

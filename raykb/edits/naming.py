@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from raykb import limits, vectors
+from raykb import limits
 from raykb.bank import class_texts, commits
 from raykb.bank.class_texts import ClassTexts
 from raykb.bank.schema import Sample
@@ -18,10 +18,9 @@ from raykb.bank.writer import Change, Writer
 from raykb.encoders import text
 from raykb.errors import OutdatedError, RaykbError
 from raykb.records import clean_label, storable
+from raykb.vote.zero_shot import PROMPT
 
 EncodeTexts = Callable[[Sequence[str]], np.ndarray]
-
-_PROMPTS = ("a photo of a {}.",)
 
 
 def name_classes(
@@ -34,12 +33,12 @@ def name_classes(
     """
     if not text.reads_text(bank.fingerprint):
         return bank
-    awaiting = ClassTexts.of(bank).awaiting_images
-    if not _missing(bank, [*labels, *awaiting]) and not any(each in labels for each in awaiting):
+    texts = ClassTexts.of(bank)
+    if not _missing(texts, labels) and not any(each in labels for each in texts.awaiting_images):
         return bank
     # Others may lack theirs too, and a label whose samples were all removed must leave no trace.
     labels = count_labels(bank.scan(["label"]))
-    missing = _missing(bank, [*labels, *awaiting])
+    missing = _missing(texts, labels)
     try:
         encoded = _encoded(bank, missing, encode)
     except RaykbError as error:
@@ -83,9 +82,7 @@ def described(bank: Snapshot, label: str, words: str, encode: EncodeTexts | None
         descriptions[label] = Description(words, awaits_images=label not in labels)
     elif not descriptions.pop(label, None):
         return bank.settings
-    awaiting = [name for name, each in descriptions.items() if each.awaits_images]
-    phrases = class_texts.phrases_of([*labels, *awaiting], descriptions)
-    missing = phrases - set(ClassTexts.of(bank).vectors)
+    missing = _missing(replace(ClassTexts.of(bank), descriptions=descriptions), labels)
     return _settings_with(bank, descriptions, _encoded(bank, missing, encode))
 
 
@@ -99,9 +96,10 @@ def moved(bank: Snapshot, label: str, to: str | None) -> BankSettings:
     return replace(bank.settings, descriptions=descriptions)
 
 
-def _missing(bank: Snapshot, labels: Iterable[str]) -> set[str]:
-    texts = ClassTexts.of(bank)
-    return class_texts.phrases_of(labels, texts.descriptions) - set(texts.vectors)
+def _missing(texts: ClassTexts, labels: Iterable[str]) -> set[str]:
+    """The phrases without a vector, of these labels and of the classes that await images."""
+    classes = [*labels, *texts.awaiting_images]
+    return class_texts.phrases_of(classes, texts.descriptions) - set(texts.vectors)
 
 
 def _encoded(
@@ -111,9 +109,8 @@ def _encoded(
         return {}
     encode = encode or functools.partial(text.encode, bank.fingerprint)
     ordered = sorted(phrases)
-    sentences = [prompt.replace("{}", phrase) for phrase in ordered for prompt in _PROMPTS]
-    means = encode(sentences).reshape(len(ordered), len(_PROMPTS), -1).mean(axis=1)
-    return dict(zip(ordered, vectors.unit(means), strict=True))
+    sentences = [PROMPT.replace("{}", phrase) for phrase in ordered]
+    return dict(zip(ordered, encode(sentences), strict=True))
 
 
 def _settings_with(

@@ -53,10 +53,8 @@ class Voter:
         cls, sharded: ShardedBank, options: VoteOptions, texts: ClassTexts | None = None
     ) -> "Voter":
         """Without `texts`, the classes' names have no say."""
-        voter, texts = (
-            cls._with_bursts(sharded, find_bursts(sharded), options),
-            texts or ClassTexts(),
-        )
+        texts = texts or ClassTexts()
+        voter = cls._with_bursts(sharded, find_bursts(sharded), options)
         return dataclasses.replace(voter, texts=texts, names=Names.of(texts, voter.moments))
 
     @property
